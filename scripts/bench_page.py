@@ -15,8 +15,8 @@ from playwright.sync_api import sync_playwright
 from bili_mitm.archive import Archive
 from bili_mitm.archive.ledger import Course, Sample
 from bili_mitm.config import Config
-from bili_mitm.engine import tokens
 from bili_mitm.engine.pipeline import Engine, Origin
+from bili_mitm.models import counting
 from bili_mitm.wires import WIRES
 from scripts.bench.histories import Anthropic, readings
 from tests.page.browsing import launch, link
@@ -50,7 +50,7 @@ def fill(folder, steps, conversations):
 
     folder.mkdir(mode=0o700)
     with Archive(folder) as archive:
-        engine = Engine(archive, tokens.Counter())
+        engine = Engine(archive, counting.Counter())
         for number in range(conversations):
             converse(engine, 1, source(100), f"/project-{number % 100}")
         huge = "\n".join(next(TEXTS)[1] for _ in range(2000))[:5_000_000]

@@ -22,8 +22,8 @@ import tiktoken
 
 from bili_mitm.archive import Archive
 from bili_mitm.config import Config
-from bili_mitm.engine import tokens
 from bili_mitm.engine.pipeline import Engine, Origin
+from bili_mitm.models import counting
 from bili_mitm.wires import WIRES
 
 URL = "http://localhost/v1/chat/completions"
@@ -59,7 +59,7 @@ class Conversation:
 @contextmanager
 def conversation(messages):
     with tempfile.TemporaryDirectory() as folder, Archive(Path(folder)) as archive:
-        yield Conversation(Engine(archive, tokens.Counter()), messages)
+        yield Conversation(Engine(archive, counting.Counter()), messages)
 
 
 def files(folder, halves):

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from bili_mitm import config
-from bili_mitm.config_file import COMPRESS, FILE
-from bili_mitm.engine.budgets import budget_for
+from bili_mitm.config.config_file import COMPRESS, FILE
 from bili_mitm.errors import ConfigError
+from bili_mitm.models.budgets import budget_for
 from tests.scene import command
 
 

@@ -4,14 +4,13 @@ import json
 
 import pytest
 
-from bili_mitm import stats
+from bili_mitm.accounting import alone, stats
+from bili_mitm.accounting.bills import Bill
+from bili_mitm.accounting.prices import tariff_for
 from bili_mitm.archive import Archive
 from bili_mitm.archive.spending import Kind
-from bili_mitm.bills import Bill
 from bili_mitm.config import Compress, Config
-from bili_mitm.engine import alone
-from bili_mitm.engine.models import model_named
-from bili_mitm.engine.tariffs import tariff_for
+from bili_mitm.models.facts import model_named
 from bili_mitm.simulator import Reply, Simulator
 from bili_mitm.wires.base import Usage
 from tests import clients

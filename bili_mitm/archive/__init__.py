@@ -7,11 +7,11 @@ from sqlalchemy.exc import DBAPIError
 
 from bili_mitm.archive.database import WAIT_SECONDS, Database
 from bili_mitm.archive.ledger import Ledger
-from bili_mitm.archive.search import Search
 from bili_mitm.archive.spending import Spending
 from bili_mitm.archive.store import Store
 from bili_mitm.archive.views import Views
 from bili_mitm.errors import ArchiveError
+from bili_mitm.search.finder import Search
 
 
 class Archive:

@@ -7,10 +7,10 @@ from sqlalchemy import Row, Table, select
 
 from bili_mitm.archive import Archive, schema
 from bili_mitm.archive.database import unpack
-from bili_mitm.archive.reach import subagents
 from bili_mitm.archive.store import NO_LIMIT, About
 from bili_mitm.archive.views import StoredLayout
 from bili_mitm.folding.layout import Block
+from bili_mitm.search.reach import subagents
 
 Count = Annotated[int, Meta(ge=0, lt=10**12)]
 Seconds = Annotated[float, Meta(ge=0, lt=10**11)]

@@ -9,9 +9,9 @@ from msgspec import structs
 from sqlalchemy import ColumnElement, func, literal, select, true
 from sqlalchemy.dialects.sqlite import insert
 
+from bili_mitm.accounting.bills import Bill
 from bili_mitm.archive.database import Database
 from bili_mitm.archive.schema import spending
-from bili_mitm.bills import Bill
 
 PEAK = "peak_tokens"
 FIGURES = [spending.c[name] for name in Bill.__struct_fields__]

@@ -11,12 +11,12 @@ from bili_mitm import paths
 from bili_mitm.archive import Archive, schema
 from bili_mitm.canary.plan import QUESTION, Fact, Plan
 from bili_mitm.canary.talkers import Talker
-from bili_mitm.engine import tokens
-from bili_mitm.engine.history import StoredHistory
-from bili_mitm.engine.outlines import Outliner
+from bili_mitm.conversations.history import StoredHistory
+from bili_mitm.conversations.outlines import Outliner
 from bili_mitm.engine.view import View
 from bili_mitm.errors import BiliError
 from bili_mitm.items import Kind
+from bili_mitm.models import counting
 from bili_mitm.wires import WIRES
 
 
@@ -75,7 +75,7 @@ def record() -> Record:
         store = archive.store
         for summary in archive.ledger.conversations():
             branch = store.branch(archive.ledger.head(summary.id))
-            history = StoredHistory(store.history(branch.id), WIRES[branch.wire], archive, Outliner(tokens.Counter()))
+            history = StoredHistory(store.history(branch.id), WIRES[branch.wire], archive, Outliner(counting.Counter()))
             prompts = ((at, part) for at in range(len(history)) for part in history.item(at).of(Kind.PROMPT))
             if length := next((at + 1 for at, part in prompts if QUESTION in part.text), 0):
                 return _record(archive, branch.id, history, length)

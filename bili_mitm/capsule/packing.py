@@ -11,8 +11,8 @@ from bili_mitm.capsule.document import Capsule
 from bili_mitm.capsule.merkle import merkle_root
 from bili_mitm.capsule.messages import Message, lines_of, parsed, text_of
 from bili_mitm.capsule.topics import topics_of
-from bili_mitm.engine.tokens import rough
 from bili_mitm.errors import CapsuleError
+from bili_mitm.models.counting import rough
 
 type Count = Callable[[str], int]
 

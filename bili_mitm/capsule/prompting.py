@@ -10,8 +10,8 @@ from bili_mitm.capsule.document import Capsule
 from bili_mitm.capsule.messages import Message, lines_of, text_of
 from bili_mitm.capsule.packing import MAX_BYTES, Count, unpack_capsule
 from bili_mitm.capsule.topics import LONGEST_TOPIC, MOST_TOPICS
-from bili_mitm.engine.tokens import rough
 from bili_mitm.items import message_ref
+from bili_mitm.models.counting import rough
 from bili_mitm.ranking import search_texts
 from bili_mitm.ranking.corpus import Texts
 

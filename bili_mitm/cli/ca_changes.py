@@ -10,10 +10,10 @@ from pathlib import Path
 import certs
 from bili_mitm.cli import ca_status, terminal
 from bili_mitm.cli.consent import ask, show
+from bili_mitm.config.hosts import opened_hosts
 from bili_mitm.daemon import footing, state
 from bili_mitm.daemon.records import Record
 from bili_mitm.errors import BiliError
-from bili_mitm.hosts import opened_hosts
 from bili_mitm.plugins import plans
 from certs import Authority
 from certs.installation import Change, Holding, Survey, survey

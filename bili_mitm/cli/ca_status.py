@@ -10,9 +10,9 @@ import certs
 from bili_mitm import config
 from bili_mitm.cli import terminal
 from bili_mitm.config import Config
+from bili_mitm.config.hosts import VERTEX_HOSTS, opened_hosts
 from bili_mitm.daemon import footing, records
 from bili_mitm.daemon.records import Record
-from bili_mitm.hosts import VERTEX_HOSTS, opened_hosts
 from certs import Authority
 from certs.installation import Holding, Survey, survey
 

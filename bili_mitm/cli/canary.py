@@ -14,8 +14,8 @@ from bili_mitm.canary.plan import SETTINGS, Fact, Plan, draw
 from bili_mitm.cli import consent, money, progress, terminal
 from bili_mitm.demo.agent import MODEL
 from bili_mitm.demo.scratch import scratch_proxy
-from bili_mitm.engine.models import model_named
 from bili_mitm.errors import BiliError
+from bili_mitm.models.facts import model_named
 from bili_mitm.simulator import Simulator
 from launchers import AGENTS
 

@@ -10,11 +10,11 @@ import msgspec
 
 from bili_mitm import config, paths
 from bili_mitm.cli import bundles, shells, terminal
+from bili_mitm.config.hosts import opened_hosts
 from bili_mitm.daemon import footing
+from bili_mitm.daemon.launch import Launch, Network
 from bili_mitm.daemon.lease import running_proxy
 from bili_mitm.daemon.records import Record
-from bili_mitm.hosts import opened_hosts
-from bili_mitm.launch import Launch, Network
 from certs import Authority
 from certs.files import fingerprint, joined, keep
 from launchers import Route, environment

@@ -14,11 +14,11 @@ from msgspec import structs
 
 from bili_mitm import config, paths
 from bili_mitm.cli import bundles, child, summary
+from bili_mitm.config.hosts import opened_hosts
+from bili_mitm.daemon.launch import Launch, Network
 from bili_mitm.daemon.lease import Lease
 from bili_mitm.daemon.records import HOST, ProxyError
 from bili_mitm.errors import BiliError
-from bili_mitm.hosts import opened_hosts
-from bili_mitm.launch import Launch, Network
 from launchers import AGENTS, Agent, Program, Route, environment
 
 

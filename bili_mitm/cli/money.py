@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from bili_mitm.bills import ASSUMED_OUTPUT_PRICE, Bill, Comparison
+from bili_mitm.accounting.bills import ASSUMED_OUTPUT_PRICE, Bill, Comparison
 from bili_mitm.cli import terminal
 
 

@@ -7,8 +7,8 @@ import webbrowser
 
 from bili_mitm import config, paths
 from bili_mitm.cli import terminal
+from bili_mitm.config.hosts import opened_hosts
 from bili_mitm.daemon.lease import running_proxy
-from bili_mitm.hosts import opened_hosts
 
 
 def run(named: str | None, *, link_only: bool, as_json: bool) -> None:

@@ -4,7 +4,7 @@ from bili_mitm import paths
 from bili_mitm.cli import terminal
 from bili_mitm.cli.summary import figures
 from bili_mitm.daemon import control, records, state
-from bili_mitm.launch import Tally
+from bili_mitm.daemon.launch import Tally
 
 
 def status(*, as_json: bool = False) -> None:

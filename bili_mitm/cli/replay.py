@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bili_mitm import config
-from bili_mitm.bills import Comparison
+from bili_mitm.accounting.bills import Comparison
 from bili_mitm.cli import money, progress, tables
 from bili_mitm.cli.terminal import count, moment, plain, print_json, tokens
 from bili_mitm.errors import BiliError

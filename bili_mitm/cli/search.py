@@ -5,11 +5,11 @@ import textwrap
 
 from bili_mitm import paths
 from bili_mitm.archive import Archive
-from bili_mitm.archive.corpus import Address, Filter
-from bili_mitm.archive.search import Hit
 from bili_mitm.cli import progress, terminal
 from bili_mitm.errors import BiliError
 from bili_mitm.ranking.passages import ROLES
+from bili_mitm.search.corpus import Address, Filter
+from bili_mitm.search.finder import Hit
 
 
 def run(query: str, limit: int, session: str | None, role: str, tool: str, *, as_json: bool) -> None:

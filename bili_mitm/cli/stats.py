@@ -1,6 +1,7 @@
 """`bili stats`."""
 
-from bili_mitm import config, paths, stats
+from bili_mitm import config, paths
+from bili_mitm.accounting import stats
 from bili_mitm.archive import Archive
 from bili_mitm.cli import money, tables
 from bili_mitm.cli.terminal import count, print_json, tokens

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from bili_mitm import paths
 from bili_mitm.cli.terminal import count, tokens
-from bili_mitm.config_file import HOST_NAME
-from bili_mitm.launch import Tally
+from bili_mitm.config.config_file import HOST_NAME
+from bili_mitm.daemon.launch import Tally
 from launchers import Agent
 
 UNFOLDABLE = re.compile(r"^bedrock-(runtime|mantle)[.-]|^radius\.pi\.dev$")

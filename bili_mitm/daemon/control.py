@@ -14,8 +14,8 @@ import psutil
 
 from bili_mitm import paths
 from bili_mitm.daemon import footing, handover, records
+from bili_mitm.daemon.launch import Launch
 from bili_mitm.daemon.records import ProxyError, Record
-from bili_mitm.launch import Launch
 
 START_SECONDS = 60.0
 STOP_SECONDS = 10.0

@@ -12,8 +12,8 @@ from typing import Self
 
 import msgspec
 
+from bili_mitm.daemon.launch import Launch
 from bili_mitm.daemon.records import Record
-from bili_mitm.launch import Launch
 
 FLAG = "--handover"
 

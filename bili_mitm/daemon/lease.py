@@ -12,9 +12,9 @@ import msgspec
 from bili_mitm.config import Config
 from bili_mitm.daemon import build, control, footing, records
 from bili_mitm.daemon.control import Starting
+from bili_mitm.daemon.launch import Launch, Network, Tally
 from bili_mitm.daemon.records import ProxyError, Record
 from bili_mitm.errors import BiliError
-from bili_mitm.launch import Launch, Network, Tally
 
 CALL_SECONDS = 5.0
 WATCH_SECONDS = 0.2

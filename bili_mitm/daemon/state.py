@@ -2,8 +2,8 @@
 
 import msgspec
 
+from bili_mitm.daemon.launch import Tally
 from bili_mitm.daemon.records import Record
-from bili_mitm.launch import Tally
 
 PATIENCE_SECONDS = 5
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from msgspec import structs
 
-from bili_mitm.engine import budgets
 from bili_mitm.engine.turn import Turn
 from bili_mitm.folding.layout import Layout
+from bili_mitm.models import budgets
 from bili_mitm.wires.overflow import Overflow, overflow
 
 REFUSALS = (400, 403, 422)
@@ -59,7 +59,7 @@ class Fallback:
         if too_large.size:
             turn.branch.scale = too_large.size / size
         if too_large.window:
-            turn.lessons.window = too_large.window + too_large.reserved
+            turn.calibration.window = too_large.window + too_large.reserved
         window = min(turn.budget.window, too_large.window or turn.budget.window)
         if size * turn.scale <= window:
             window = int(size * turn.scale * BLIND_REFIT)

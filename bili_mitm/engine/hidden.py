@@ -4,9 +4,10 @@ import hashlib
 from dataclasses import dataclass
 
 from bili_mitm import wording
-from bili_mitm.engine import identity, scopes
-from bili_mitm.engine.branches import Branch, place_of
-from bili_mitm.engine.outlines import hashed
+from bili_mitm.conversations import identity
+from bili_mitm.conversations.branches import Branch, place_of
+from bili_mitm.conversations.outlines import hashed
+from bili_mitm.engine import scopes
 from bili_mitm.engine.turn import Turn
 from bili_mitm.items import Answer, Kind, Part
 from bili_mitm.tools import dispatch

@@ -6,14 +6,14 @@ from pathlib import Path
 from bili_mitm.archive import Archive
 from bili_mitm.archive.damage import DamagedArchive
 from bili_mitm.archive.database import WAIT_SECONDS
-from bili_mitm.engine import tokens
 from bili_mitm.engine.pipeline import Engine
+from bili_mitm.models import counting
 
 
 class Keeper:
     """All of it runs on the worker."""
 
-    def __init__(self, folder: Path, count: tokens.Counter, tell: Callable[[str], None]) -> None:
+    def __init__(self, folder: Path, count: counting.Counter, tell: Callable[[str], None]) -> None:
         self._folder, self._count, self._tell = folder, count, tell
         self._engine: Engine | None = None
         self._wait: float = WAIT_SECONDS

@@ -10,19 +10,21 @@ from urllib.parse import urlsplit
 
 from sqlalchemy.exc import IntegrityError
 
+from bili_mitm.accounting.accounts import Account
 from bili_mitm.archive import Archive
 from bili_mitm.config import Config
-from bili_mitm.engine import arrival, budgets, identity, memory, scopes, tokens, transcripts
-from bili_mitm.engine.accounts import Account
-from bili_mitm.engine.branches import Branches
+from bili_mitm.conversations import attachments, identity, transcripts
+from bili_mitm.conversations.branches import Branches
+from bili_mitm.conversations.history import StoredHistory
+from bili_mitm.conversations.intake import Intake
+from bili_mitm.conversations.outlines import Outliner
+from bili_mitm.engine import arrival, scopes
 from bili_mitm.engine.fallback import Fallback
-from bili_mitm.engine.history import StoredHistory
-from bili_mitm.engine.intake import Intake
-from bili_mitm.engine.lessons import Lessons
-from bili_mitm.engine.outlines import Outliner
 from bili_mitm.engine.summary import Summary
 from bili_mitm.engine.turn import Turn
 from bili_mitm.items import Answer
+from bili_mitm.models import budgets, counting
+from bili_mitm.models.calibration import Calibration
 from bili_mitm.tools import dispatch
 from bili_mitm.tools.scope import ToolError
 from bili_mitm.wires.base import Purpose, Request, Wire
@@ -54,11 +56,11 @@ class Begun:
 
 
 class Engine:
-    def __init__(self, archive: Archive, count: tokens.Counter) -> None:
+    def __init__(self, archive: Archive, count: counting.Counter) -> None:
         self.archive = archive
         self.branches = Branches(archive)
         self.outliner = Outliner(count)
-        self.lessons: defaultdict[str, Lessons] = defaultdict(Lessons)  # by provider and model
+        self.calibration: defaultdict[str, Calibration] = defaultdict(Calibration)  # by provider and model
 
     def begin(self, wire: Wire, request: Request, origin: Origin, *, retrying: bool = False) -> Begun:
         """Find the conversation, store what is new, and fold if that is due."""
@@ -86,13 +88,13 @@ class Engine:
             match = transcripts.source(self.branches, wire, request)
         else:
             match = identity.find(self.branches, wire, request, outlines)
-        match = match or memory.attached(self.branches, request, origin.memory)
+        match = match or attachments.attached(self.branches, request, origin.memory)
         return Intake(self.branches, self.outliner, wire, request, outlines, match)
 
     def _last_view(self, intake: Intake, origin: Origin) -> Turn:
         """A turn that adds the new items to the last view, which is what is sent if all that follows fails."""
         request = intake.request
-        lessons = self.lessons[f"{urlsplit(origin.url).netloc} {request.model}"]
+        calibration = self.calibration[f"{urlsplit(origin.url).netloc} {request.model}"]
         settings = origin.config.compress_for(origin.url, request.model)
         budget = budgets.budget_for(request.model, settings, cache_for_an_hour=request.cache_for_an_hour)
         entries = intake.match.branch.entries[: intake.shared] if intake.match else []
@@ -102,8 +104,8 @@ class Engine:
             intake.outlines,
             StoredHistory(entries, intake.wire, self.archive, self.outliner, request.items),
             intake.inherited()[0],
-            budgets.within(budget, lessons.window),
-            lessons,
+            budgets.within(budget, calibration.window),
+            calibration,
             preamble=sum(map(self.outliner.size, request.preamble)),
         )
 
@@ -112,7 +114,7 @@ class Engine:
         turn.restless = not intake.shared and identity.start_was_rewritten(self.branches, turn.outlines)
         branch, witnessed = intake.store(origin.agent, origin.project, now)
         arrival.enter(turn, branch, intake.match, now)
-        turn.problems += memory.problems(self.branches, turn.request, branch.id, origin.memory)
+        turn.problems += attachments.problems(self.branches, turn.request, branch.id, origin.memory)
         turn.layout = arrival.first_layout(turn, intake.match, witnessed=witnessed)
 
     def completed(self, wire: Wire, request: Request) -> bytes | None:

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from bili_mitm.engine.branches import IN_MEMORY
+from bili_mitm.conversations.branches import IN_MEMORY
 from bili_mitm.engine.turn import Turn
 from bili_mitm.folding.layout import Layout
 from bili_mitm.items import Outline

@@ -5,11 +5,11 @@ from typing import Self
 
 from bili_mitm import wording
 from bili_mitm.config import Compress, Config
-from bili_mitm.engine import budgets
 from bili_mitm.engine.turn import Turn
 from bili_mitm.folding import digests
 from bili_mitm.folding.transcript import transcript
 from bili_mitm.items import Kind
+from bili_mitm.models import budgets
 from bili_mitm.wires.base import Purpose, Reply
 
 CHARS_PER_TOKEN_OF_WINDOW = 2  # leaves room for dense text, and for the answer
@@ -53,13 +53,13 @@ class Summary:
         """Fold under the summary or, if it failed or was cut, into a trail."""
         turn, archive = self.turn, self.turn.branches.archive
         assert turn.branch
-        shape, budget, occasion = turn.shape, turn.estimated_budget, turn.next_occasion()
+        shape, budget, context = turn.shape, turn.estimated_budget, turn.next_context()
         if within := digests.everything(shape, budget):
             try:
-                turn.adopt(digests.digest(shape, budget, occasion, within, self._text(reply)))
+                turn.adopt(digests.digest(shape, budget, context, within, self._text(reply)))
             except digests.Unfoldable as reason:
                 turn.problems.append(f"`bili compact` left a trail instead of a summary: {reason}")
-                turn.adopt(digests.trail_instead(shape, budget, occasion))
+                turn.adopt(digests.trail_instead(shape, budget, context))
         archive.views.withdraw_order(self.order)
         turn.plan()
 

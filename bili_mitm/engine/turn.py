@@ -7,17 +7,18 @@ from functools import cached_property
 from msgspec import structs
 
 from bili_mitm import wording
-from bili_mitm.engine import budgets, offering
-from bili_mitm.engine.branches import Branch, Branches
+from bili_mitm.conversations.branches import Branch, Branches
+from bili_mitm.conversations.history import StoredHistory
+from bili_mitm.engine import offering
 from bili_mitm.engine.causes import cause
-from bili_mitm.engine.history import StoredHistory
-from bili_mitm.engine.lessons import Lessons, scale_shown
 from bili_mitm.engine.view import View
 from bili_mitm.folding import evidence, planner
 from bili_mitm.folding.layout import Budget, Layout
-from bili_mitm.folding.planner import Occasion
+from bili_mitm.folding.planner import PlanContext
 from bili_mitm.folding.shape import Shape
 from bili_mitm.items import Outline
+from bili_mitm.models import budgets
+from bili_mitm.models.calibration import Calibration, scale_shown
 from bili_mitm.wires.base import Purpose, Request, Usage
 
 log = logging.getLogger(__name__)
@@ -32,10 +33,10 @@ class Turn:
     history: StoredHistory
     layout: Layout
     budget: Budget  # in the provider's tokens
-    lessons: Lessons
+    calibration: Calibration
     preamble: int
     branch: Branch | None = None  # None: the request is not stored, and nothing may be folded or remembered
-    occasion: Occasion | None = None
+    context: PlanContext | None = None
     restless: bool = False  # the client rewrites the start of its history, so nothing that bili adds would last
     compacts: int | None = None  # the branch that the client asks a summary of
     rounds: list[bytes] = field(default_factory=list)  # the hidden items of this turn so far
@@ -50,7 +51,7 @@ class Turn:
 
     @property
     def scale(self) -> float:
-        return self.branch.scale if self.branch and self.branch.scale else self.lessons.scale
+        return self.branch.scale if self.branch and self.branch.scale else self.calibration.scale
 
     @property
     def estimated_budget(self) -> Budget:
@@ -81,16 +82,16 @@ class Turn:
         request = replace(self.request, settled_for_an_hour=self.layout.settled_for_an_hour)
         return self.history.wire.write(request, pieces, tools, calls=self.may_call)
 
-    def next_occasion(self) -> Occasion:
-        assert self.branch and self.occasion
-        return replace(self.occasion, next_block=self.branches.archive.store.next_block(self.branch.conversation))
+    def next_context(self) -> PlanContext:
+        assert self.branch and self.context
+        return replace(self.context, next_block=self.branches.archive.store.next_block(self.branch.conversation))
 
     def plan(self, *, pressed: bool = False) -> None:
         """Fold or nudge if that is due, and store the layout."""
-        layout, occasion = self._routed(self.layout), replace(self.next_occasion(), pressed=pressed)
+        layout, context = self._routed(self.layout), replace(self.next_context(), pressed=pressed)
         if not self.request.mcp_call and "compress" not in layout.tools:
-            occasion = replace(occasion, compress_call="")
-        self.adopt(self._routed(planner.plan(self.shape.under(layout), self.estimated_budget, occasion)))
+            context = replace(context, compress_call="")
+        self.adopt(self._routed(planner.plan(self.shape.under(layout), self.estimated_budget, context)))
 
     def _routed(self, layout: Layout) -> Layout:
         """The layout with bili's tools added exactly when the request lacks them and can use them."""
@@ -122,8 +123,8 @@ class Turn:
 
     def study(self) -> None:
         """Prepare for the next fold, once the reply is on its way."""
-        if self.occasion and self.request.purpose is Purpose.TURN:
-            evidence.study(self.history, self.occasion.new_from)
+        if self.context and self.request.purpose is Purpose.TURN:
+            evidence.study(self.history, self.context.new_from)
 
     def failed(self, task: str, error: Exception) -> None:
         log.error("cannot %s", task, exc_info=error)
@@ -131,10 +132,10 @@ class Turn:
 
     def measure(self, usage: Usage, size: int, *, only_grew: bool) -> None:
         """Learn from what the provider reported for a view that bili estimated at `size`."""
-        assert self.branch and self.occasion
+        assert self.branch and self.context
         if scale := scale_shown(usage.input, size):
-            self.branch.scale = self.lessons.scale = scale
+            self.branch.scale = self.calibration.scale = scale
         if usage.cache_read:
             self.branch.cache_misses = 0
-        elif only_grew and not self.occasion.cold and usage.input > ALWAYS_CACHEABLE:
+        elif only_grew and not self.context.cold and usage.input > ALWAYS_CACHEABLE:
             self.branch.cache_misses += 1

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from msgspec import structs
 
-from bili_mitm.engine.history import StoredHistory
+from bili_mitm.conversations.history import StoredHistory
 from bili_mitm.folding.layout import Block, Layout
 from bili_mitm.items import Outline
 from bili_mitm.wires.rawjson import Raw

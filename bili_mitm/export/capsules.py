@@ -19,11 +19,11 @@ from bili_mitm.archive.merge import Merge, Merged
 from bili_mitm.archive.store import About
 from bili_mitm.capsule import Capsule, Message, compress_context, unpack_capsule
 from bili_mitm.capsule.messages import text_of
-from bili_mitm.engine import tokens
-from bili_mitm.engine.branches import chains
-from bili_mitm.engine.outlines import Outliner
+from bili_mitm.conversations.branches import chains
+from bili_mitm.conversations.outlines import Outliner
 from bili_mitm.errors import ArchiveError, CapsuleError
 from bili_mitm.items import Outline
+from bili_mitm.models import counting
 from bili_mitm.wires import WIRES, parts, rawjson
 
 VERSION = 1
@@ -99,7 +99,7 @@ def _plain(capsule: Capsule, messages: list[Message]) -> Bundle:
 
 def _outlines(bundle: Bundle) -> dict[tuple[int, int], Outline]:
     """Every item is read before any is stored, as one that its wire cannot read would stop the search index."""
-    outliner, wires = Outliner(tokens.Counter()), _wires(bundle)
+    outliner, wires = Outliner(counting.Counter()), _wires(bundle)
     for conversation in bundle.conversations:
         hidden = [as_bytes(data) for rounds in conversation.rounds for data in rounds.originals]
         outliner.outlines(WIRES[conversation.about.wire], hidden)

@@ -17,10 +17,10 @@ other:
     | opening | block | pin | block | working set | live exchanges ... | tail |
                                     ^ frontier
 
-For each request the caller hands `planner.plan` the last layout, a `Budget` and an `Occasion`, and gets the next
+For each request the caller hands `planner.plan` the last layout, a `Budget` and an `PlanContext`, and gets the next
 layout. Nothing here remembers anything that could change the result. A plan has four steps:
 
-    Is a fold due?      `prospect` weighs the reads that it would save against the rewrite that it would cost.
+    Is a fold due?      `estimate` weighs the reads that it would save against the rewrite that it would cost.
     Who writes it?      `nudges` may first ask the model, whose answer comes back later through `digests`.
     Fold.               `trail` turns the items from the frontier to the tail into notes, knowing from `calls` what
                         they mean. `blocks` fits the notes into an allowance. `planner.tidy` then distils blocks that

@@ -6,9 +6,9 @@ from dataclasses import replace
 from bili_mitm import wording
 from bili_mitm.folding import planner
 from bili_mitm.folding.blocks import Allowance
+from bili_mitm.folding.estimate import LEAST_TRAIL
 from bili_mitm.folding.layout import Budget, Layout, Note, Topic
-from bili_mitm.folding.planner import Occasion
-from bili_mitm.folding.prospect import LEAST_TRAIL
+from bili_mitm.folding.planner import PlanContext
 from bili_mitm.folding.shape import Shape
 from bili_mitm.items import message_ref
 
@@ -45,14 +45,14 @@ def span(shape: Shape, budget: Budget, first_ref: int, last_ref: int) -> range:
     return range(start, end)
 
 
-def digest(shape: Shape, budget: Budget, occasion: Occasion, within: range, text: str) -> Layout:
+def digest(shape: Shape, budget: Budget, context: PlanContext, within: range, text: str) -> Layout:
     """The layout with the range under this digest. One that covers exactly one block rewrites that block."""
     history = shape.history
     first = next(at for at in within if at not in shape.pinned)
     note = Note(Topic.DIGEST, history.ref(first), wording.inert(text.strip()))
     beside = max(int(shape.tokens(shape.foldable(within.start, within.stop)) * BESIDE_DIGEST), LEAST_TRAIL // 2)
     folded = planner.refold(
-        shape, within.start, within.stop, replace(Allowance.of(budget, beside), digest=note), occasion
+        shape, within.start, within.stop, replace(Allowance.of(budget, beside), digest=note), context
     )
     rewrites = any((block.start, block.end) == (within.start, within.stop) for block in shape.layout.blocks)
     replaced = sum(map(history.tokens, within)) if rewrites else shape.size - folded.size + note.tokens
@@ -60,7 +60,7 @@ def digest(shape: Shape, budget: Budget, occasion: Occasion, within: range, text
         raise Unfoldable(f"this summary ({note.tokens} tokens) saves nothing. Shorten it, or choose a larger range")
     if note.tokens > budget.digests * 2 // 3:
         raise Unfoldable(f"this summary has {note.tokens} tokens. Keep it under {budget.digests // 2}")
-    return planner.settled(planner.tidy(folded, budget, occasion), shape.layout, budget, occasion)
+    return planner.settled(planner.tidy(folded, budget, context), shape.layout, budget, context)
 
 
 def everything(shape: Shape, budget: Budget) -> range:
@@ -69,7 +69,7 @@ def everything(shape: Shape, budget: Budget) -> range:
     return range(shape.opening, tail if shape.layout.blocks or shape.foldable(shape.opening, tail) else shape.opening)
 
 
-def trail_instead(shape: Shape, budget: Budget, occasion: Occasion) -> Layout:
+def trail_instead(shape: Shape, budget: Budget, context: PlanContext) -> Layout:
     """What stands in for a summary that failed."""
-    folded = planner.fold_to(shape, shape.tail(budget), budget, occasion)
-    return planner.settled(folded, shape.layout, budget, occasion) if folded.size < shape.size else shape.layout
+    folded = planner.fold_to(shape, shape.tail(budget), budget, context)
+    return planner.settled(folded, shape.layout, budget, context) if folded.size < shape.size else shape.layout

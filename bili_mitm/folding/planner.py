@@ -6,8 +6,8 @@ from msgspec import structs
 
 from bili_mitm.folding import blocks, nudges, patches
 from bili_mitm.folding.blocks import RANKED, WORDS, Allowance
+from bili_mitm.folding.estimate import LEAST_TRAIL, FoldEstimate, trail_allowance, worth_an_hour
 from bili_mitm.folding.layout import Budget, Layout, Topic
-from bili_mitm.folding.prospect import LEAST_TRAIL, Prospect, trail_allowance, worth_an_hour
 from bili_mitm.folding.shape import Shape
 from bili_mitm.folding.working_set import working_set
 
@@ -20,7 +20,7 @@ BARE = 0.25  # the same, when nothing else would make the view fit
 
 
 @dataclass(frozen=True)
-class Occasion:
+class PlanContext:
     new_from: int  # the position of the first item that this request adds
     cold: bool  # the provider's cache has lapsed, or was never written
     guide: str
@@ -32,30 +32,30 @@ class Occasion:
     pressed: bool = False  # the provider has refused the view as too large
 
 
-def plan(shape: Shape, budget: Budget, occasion: Occasion) -> Layout:
+def plan(shape: Shape, budget: Budget, context: PlanContext) -> Layout:
     """The layout for a request: the last one, unless a fold is due or something does not fit."""
     before = shape.layout
     if before.wary and shape.size > budget.limit and len(shape.history) >= before.refused_at + WARY_FOR:
         shape = shape.under(structs.replace(before, wary=False))  # the refusal may have had another cause
-    folding = due(shape, budget, occasion)
-    if wanted := worth_a_digest(shape, budget, occasion, folding=folding):
-        shape = shape.under(nudges.nudged(shape, *wanted, occasion.compress_call))
+    folding = due(shape, budget, context)
+    if wanted := worth_a_digest(shape, budget, context, folding=folding):
+        shape = shape.under(nudges.nudged(shape, *wanted, context.compress_call))
     elif folding:
-        shape = fold_to(shape, shape.tail(budget), budget, occasion)
-    shape = shape.under(patches.restore_pointers(shape, occasion.new_from))
+        shape = fold_to(shape, shape.tail(budget), budget, context)
+    shape = shape.under(patches.restore_pointers(shape, context.new_from))
     if shape.size > budget.ceiling:
-        shape = squeeze(shape, budget, occasion)
-    if occasion.cold and occasion.cached and not occasion.only_if_needed and worth_an_hour(shape, budget):
+        shape = squeeze(shape, budget, context)
+    if context.cold and context.cached and not context.only_if_needed and worth_an_hour(shape, budget):
         shape = shape.under(structs.replace(shape.layout, settled_for_an_hour=True))
-    return settled(shape, before, budget, occasion)
+    return settled(shape, before, budget, context)
 
 
-def worth_a_digest(shape: Shape, budget: Budget, occasion: Occasion, *, folding: bool) -> tuple[range, int] | None:
+def worth_a_digest(shape: Shape, budget: Budget, context: PlanContext, *, folding: bool) -> tuple[range, int] | None:
     """The range to nudge the model about. In hybrid mode that only puts off, by a step, a fold that is near."""
-    if budget.mode == "engine" or not occasion.compress_call or shape.layout.wary or occasion.pressed:
+    if budget.mode == "engine" or not context.compress_call or shape.layout.wary or context.pressed:
         return None
     # On a cold cache the digest's round would write all that it is about to replace.
-    if shape.size > budget.limit or (budget.mode == "hybrid" and occasion.cold):
+    if shape.size > budget.limit or (budget.mode == "hybrid" and context.cold):
         return None
     wanted = nudges.wanted(shape, budget)
     if not wanted or budget.mode == "model":
@@ -66,43 +66,43 @@ def worth_a_digest(shape: Shape, budget: Budget, occasion: Occasion, *, folding:
     return wanted if nudges.pressed(shape, budget) else None
 
 
-def settled(shape: Shape, before: Layout, budget: Budget, occasion: Occasion) -> Layout:
+def settled(shape: Shape, before: Layout, budget: Budget, context: PlanContext) -> Layout:
     """The layout without the thinking that its changes have invalidated."""
     layout = shape.layout
-    edited = any(patch.at < occasion.new_from for patch in set(layout.patches) - set(before.patches))
+    edited = any(patch.at < context.new_from for patch in set(layout.patches) - set(before.patches))
     if (layout.blocks, layout.working_set) == (before.blocks, before.working_set) and not edited:
         return layout
     if layout.blocks and not layout.guide:
-        layout = structs.replace(layout, guide=occasion.guide)
+        layout = structs.replace(layout, guide=context.guide)
     return layout.without_thinking(len(shape.history)) if budget.binds_thinking else layout
 
 
-def due(shape: Shape, budget: Budget, occasion: Occasion) -> bool:
-    prices = budget if occasion.cached else replace(budget, read_price=1, write_price=1)
-    prospect = Prospect.of(shape, prices, occasion.new_from)
-    if occasion.pressed or shape.size > budget.ceiling:
-        return prospect.gain > 0
-    if shape.layout.wary or occasion.only_if_needed:
+def due(shape: Shape, budget: Budget, context: PlanContext) -> bool:
+    prices = budget if context.cached else replace(budget, read_price=1, write_price=1)
+    estimate = FoldEstimate.of(shape, prices, context.new_from)
+    if context.pressed or shape.size > budget.ceiling:
+        return estimate.gain > 0
+    if shape.layout.wary or context.only_if_needed:
         return False
     if shape.size > budget.limit:
-        gets_under = shape.size - prospect.gain <= budget.limit * WELL_UNDER
-        return gets_under or prospect.pays(cold=occasion.cold)
-    return occasion.optional_folds and budget.mode != "model" and prospect.pays(cold=occasion.cold)
+        gets_under = shape.size - estimate.gain <= budget.limit * WELL_UNDER
+        return gets_under or estimate.pays(cold=context.cold)
+    return context.optional_folds and budget.mode != "model" and estimate.pays(cold=context.cold)
 
 
-def refold(shape: Shape, start: int, end: int, allowance: Allowance, occasion: Occasion) -> Shape:
-    number = max([occasion.next_block, *(block.number + 1 for block in shape.layout.blocks)])
+def refold(shape: Shape, start: int, end: int, allowance: Allowance, context: PlanContext) -> Shape:
+    number = max([context.next_block, *(block.number + 1 for block in shape.layout.blocks)])
     return shape.under(blocks.fold(shape, start, end, allowance, number))
 
 
-def fold_to(shape: Shape, end: int, budget: Budget, occasion: Occasion) -> Shape:
+def fold_to(shape: Shape, end: int, budget: Budget, context: PlanContext) -> Shape:
     """Fold from the last block up to `end`, and distil older blocks if they have outgrown their share."""
     trail = trail_allowance(shape.tokens(shape.foldable(shape.frontier, end)), budget)
-    shape = refold(shape, shape.frontier, end, Allowance.of(budget, trail), occasion)
-    return tidy(shape, budget, occasion)
+    shape = refold(shape, shape.frontier, end, Allowance.of(budget, trail), context)
+    return tidy(shape, budget, context)
 
 
-def tidy(shape: Shape, budget: Budget, occasion: Occasion) -> Shape:
+def tidy(shape: Shape, budget: Budget, context: PlanContext) -> Shape:
     """What follows any fold: bring the blocks back within their shares, and renew what depends on them."""
 
     def weight(*topics: Topic) -> int:
@@ -111,13 +111,13 @@ def tidy(shape: Shape, budget: Budget, occasion: Occasion) -> Shape:
     if weight(*RANKED) > budget.trails or len(shape.layout.blocks) > MOST_BLOCKS:
         run = blocks.crowded_run(shape.layout.blocks)
         allowance = Allowance.of(budget, min(blocks.weight(run, *RANKED), budget.trails) // 3)
-        shape = refold(shape, run[0].start, run[-1].end, allowance, occasion)
+        shape = refold(shape, run[0].start, run[-1].end, allowance, context)
     words = weight(*WORDS) + shape.tokens(shape.foldable(shape.opening, shape.frontier))  # with what is pinned no more
     shares = {RANKED: budget.trails, (Topic.DIGEST,): budget.digests, (Topic.CONTEXT,): budget.context}
     crowded = len(shape.layout.blocks) > MOST_BLOCKS or any(weight(*topics) > most for topics, most in shares.items())
     if crowded or words > budget.words:
         allowance = Allowance.of(budget, min(max(weight(*RANKED), LEAST_TRAIL), budget.trails * 2 // 3), DISTILLED)
-        shape = refold(shape, shape.opening, shape.frontier, allowance, occasion)
+        shape = refold(shape, shape.opening, shape.frontier, allowance, context)
     shape = with_working_set(clip_opening(shape, budget), working_set(shape, budget))
     return shape.under(patches.restore_pointers(shape, 0))
 
@@ -133,10 +133,10 @@ def clip_opening(shape: Shape, budget: Budget) -> Shape:
     return shape.under(patches.clip(shape, prompts, excess + budget.words)) if excess > 0 else shape
 
 
-def squeeze(shape: Shape, budget: Budget, occasion: Occasion) -> Shape:
+def squeeze(shape: Shape, budget: Budget, context: PlanContext) -> Shape:
     """Make a view fit that an ordinary fold left too large, giving up as little as will do."""
     if shape.cuts and shape.foldable(shape.frontier, shape.cuts[-1]):
-        shape = fold_to(shape, shape.cuts[-1], budget, occasion)
+        shape = fold_to(shape, shape.cuts[-1], budget, context)
     if shape.size > budget.ceiling:
         shape = with_working_set(shape, "")
     if shape.size > budget.ceiling:  # leave room for the reply, and to page the rest in
@@ -144,5 +144,5 @@ def squeeze(shape: Shape, budget: Budget, occasion: Occasion) -> Shape:
         shape = shape.under(patches.clip(shape, shape.live, excess))
     if shape.size > budget.ceiling and shape.layout.blocks:
         bare = replace(Allowance.of(budget, 0, BARE), vital=budget.words // 2)
-        shape = refold(shape, shape.opening, shape.frontier, bare, occasion)
+        shape = refold(shape, shape.opening, shape.frontier, bare, context)
     return shape

@@ -8,9 +8,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from bili_mitm import stats
+from bili_mitm.accounting import stats
 from bili_mitm.archive import Archive, erasure, needs
-from bili_mitm.archive.corpus import Address, Filter
 from bili_mitm.archive.ledger import Sample
 from bili_mitm.config import Config
 from bili_mitm.errors import BiliError
@@ -20,6 +19,7 @@ from bili_mitm.folding import layout
 from bili_mitm.page import tree
 from bili_mitm.page.cards import block_card, message_card
 from bili_mitm.page.view import CurrentView
+from bili_mitm.search.corpus import Address, Filter
 
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Number = Annotated[int, Meta(ge=0, lt=10**15)]

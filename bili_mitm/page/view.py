@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from bili_mitm.archive import Archive
 from bili_mitm.archive.store import NO_LIMIT
-from bili_mitm.engine import tokens
-from bili_mitm.engine.history import StoredHistory
-from bili_mitm.engine.outlines import Outliner
+from bili_mitm.conversations.history import StoredHistory
+from bili_mitm.conversations.outlines import Outliner
 from bili_mitm.engine.view import View
 from bili_mitm.folding.layout import Block
+from bili_mitm.models import counting
 from bili_mitm.page.cards import BlockCard, MessageCard, block_card, message_card
 from bili_mitm.wires import WIRES
 
@@ -54,7 +54,7 @@ class CurrentView:
         """Long runs of items before the position `start` become gaps. The history may since have restarted."""
         layout = archive.views.layout(head, NO_LIMIT)[0]  # first, as a running proxy may add to both meanwhile
         entries, wire = archive.store.history(head), WIRES[archive.store.branch(head).wire]
-        history = self._history = StoredHistory(entries, wire, archive, Outliner(tokens.Counter()))
+        history = self._history = StoredHistory(entries, wire, archive, Outliner(counting.Counter()))
         items, outlines = _ReadOnDemand(history.raw, len(history)), _ReadOnDemand(history.outline, len(history))
         self._view = View(items, outlines, history, layout)
         self._lineage = archive.store.lineage(head)

@@ -14,12 +14,12 @@ from typing import Any
 import psutil
 
 from bili_mitm import config
+from bili_mitm.config.hosts import configured_hosts
 from bili_mitm.daemon import standing
+from bili_mitm.daemon.launch import Network
 from bili_mitm.daemon.lease import LONGEST_PAUSE_SECONDS, WATCH_SECONDS
 from bili_mitm.daemon.records import Record
 from bili_mitm.errors import BiliError
-from bili_mitm.hosts import configured_hosts
-from bili_mitm.launch import Network
 from bili_mitm.plugins import folders, runs
 from bili_mitm.tools import mcp
 from launchers.plugins import PLUGINS, Unfit

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bili_mitm import config
+from bili_mitm.config.hosts import configured_hosts
 from bili_mitm.daemon import footing, standing
+from bili_mitm.daemon.launch import Network
 from bili_mitm.editing import edits, files, journal
 from bili_mitm.editing.edits import Edit, Entry
 from bili_mitm.editing.trees import EditError
 from bili_mitm.errors import BiliError
-from bili_mitm.hosts import configured_hosts
-from bili_mitm.launch import Network
 from bili_mitm.plugins import folders
 from launchers.plugins import PLUGINS, SCRIPT, Plugin, Site, Unfit
 

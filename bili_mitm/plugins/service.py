@@ -9,9 +9,9 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 from bili_mitm import paths
+from bili_mitm.daemon.launch import CA_VARIABLES
 from bili_mitm.editing import files
 from bili_mitm.errors import BiliError
-from bili_mitm.launch import CA_VARIABLES
 from bili_mitm.plugins import folders
 from launchers.plugins import SHELL
 

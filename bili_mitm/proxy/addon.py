@@ -9,7 +9,7 @@ from mitmproxy import http
 from mitmproxy.connection import Address, Client
 from mitmproxy.tls import TlsData
 
-from bili_mitm.launch import Network
+from bili_mitm.daemon.launch import Network
 from bili_mitm.proxy import addresses, misses
 from bili_mitm.proxy.access.callers import Callers
 from bili_mitm.proxy.access.gate import Gate

@@ -9,8 +9,9 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from bili_mitm import __version__, paths, tokens
-from bili_mitm.launch import Launch
+from bili_mitm import __version__, paths
+from bili_mitm.daemon import access_tokens
+from bili_mitm.daemon.launch import Launch
 from bili_mitm.proxy.launches import Launches
 from bili_mitm.proxy.page import FILE_NAME, Page
 from bili_mitm.proxy.turns.services import USER, Services
@@ -100,7 +101,7 @@ class Admin:
 
     async def answer_page(self, request: web.Request) -> web.Response:
         tenant = request.headers[TENANT]
-        folder = paths.data_dir() if tenant == USER else tokens.folder(tenant)
+        folder = paths.data_dir() if tenant == USER else access_tokens.folder(tenant)
         return await self._page.answer(request, folder, self._launches.caller("").config)
 
 

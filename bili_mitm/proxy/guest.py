@@ -14,8 +14,8 @@ from mitmproxy.proxy.mode_specs import ProxyMode, UpstreamMode
 from msgspec import structs
 
 from bili_mitm import config
+from bili_mitm.daemon.launch import Network
 from bili_mitm.errors import BiliError
-from bili_mitm.launch import Network
 from bili_mitm.proxy.access.gate import Gate
 from bili_mitm.proxy.addon import EVERY_HOST, Bili
 from bili_mitm.proxy.addresses import OwnAddress, Target

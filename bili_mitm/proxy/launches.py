@@ -11,7 +11,7 @@ from msgspec import structs
 from bili_mitm import paths
 from bili_mitm.config import Config
 from bili_mitm.daemon import standing
-from bili_mitm.launch import Launch, Network, Tally
+from bili_mitm.daemon.launch import Launch, Network, Tally
 from bili_mitm.proxy.addresses import OwnAddress
 
 logger = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 import re
 
-from bili_mitm.launch import Tally
+from bili_mitm.daemon.launch import Tally
 from bili_mitm.proxy.addresses import Target
 from bili_mitm.proxy.launches import report
 

@@ -15,7 +15,7 @@ from aiohttp.typedefs import Handler
 from mitmproxy import http
 from mitmproxy.connection import Server
 
-from bili_mitm.launch import Tally
+from bili_mitm.daemon.launch import Tally
 from bili_mitm.proxy.admin import TENANT
 from bili_mitm.proxy.launches import report
 from bili_mitm.proxy.logs import redact

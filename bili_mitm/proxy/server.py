@@ -17,13 +17,13 @@ from mitmproxy.proxy.mode_servers import RegularInstance
 from mitmproxy.utils import asyncio_utils
 
 import certs
-from bili_mitm import __version__, tokens
+from bili_mitm import __version__
 from bili_mitm.config import Config
-from bili_mitm.daemon import footing, records
+from bili_mitm.config.hosts import opened_hosts
+from bili_mitm.daemon import access_tokens, footing, records
 from bili_mitm.daemon.handover import Handover
+from bili_mitm.daemon.launch import Network
 from bili_mitm.errors import BiliError
-from bili_mitm.hosts import opened_hosts
-from bili_mitm.launch import Network
 from bili_mitm.proxy import logs
 from bili_mitm.proxy.access.latecomers import Latecomers
 from bili_mitm.proxy.access.plugged import Plugged
@@ -116,7 +116,7 @@ def _address(host: str) -> str:
         address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
     except ValueError:
         raise BiliError(f"the host must be an IP address of this machine, such as 127.0.0.1, not {host!r}.") from None
-    if not address.is_loopback and not tokens.names():
+    if not address.is_loopback and not access_tokens.names():
         raise BiliError(
             f"on {host}, which is beyond loopback, every request needs a token, and there is none yet. "
             "`bili token add NAME` makes one."

@@ -13,14 +13,14 @@ from multiprocessing.sharedctypes import Synchronized
 from pathlib import Path
 
 from bili_mitm import printable
+from bili_mitm.accounting.bills import Comparison
 from bili_mitm.archive import Archive
-from bili_mitm.bills import Comparison
 from bili_mitm.config import Config
-from bili_mitm.engine import tokens
 from bili_mitm.engine.causes import cause
 from bili_mitm.engine.pipeline import Engine
 from bili_mitm.errors import BiliError
 from bili_mitm.items import Kind
+from bili_mitm.models import counting
 from bili_mitm.replay import logs, steps
 from bili_mitm.replay.player import Played, play
 from bili_mitm.wires import WIRES
@@ -66,7 +66,7 @@ def replay(path: Path, config: Config, scratch: Path, advance: Callable[[float],
     if not log:
         return Outcome(path, is_log=False)
     with tempfile.TemporaryDirectory(dir=scratch) as folder, Archive(Path(folder)) as archive:
-        engine = Engine(archive, tokens.Counter())
+        engine = Engine(archive, counting.Counter())
         found = list(steps.conversations(log, engine.outliner, outcome.damage))
         share = 1 / max(1, sum(len(conversation.steps) for conversation in found))
         del log  # the steps hold all that is still needed of it

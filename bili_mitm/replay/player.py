@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from urllib.parse import quote
 
-from bili_mitm.bills import Bill, Comparison
+from bili_mitm.accounting import alone
+from bili_mitm.accounting.bills import Bill, Comparison
+from bili_mitm.accounting.prices import Tariff, tariff_for
 from bili_mitm.config import Config
-from bili_mitm.engine import alone
-from bili_mitm.engine.outlines import Outliner
+from bili_mitm.conversations.outlines import Outliner
 from bili_mitm.engine.pipeline import Engine, Origin
-from bili_mitm.engine.tariffs import Tariff, tariff_for
 from bili_mitm.replay.forms import FORMS, user
 from bili_mitm.replay.provider import Provider
 from bili_mitm.replay.steps import Conversation, Sent, Step

@@ -9,10 +9,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from bili_mitm.engine.models import HOUR
-from bili_mitm.engine.outlines import Outliner
+from bili_mitm.conversations.outlines import Outliner
 from bili_mitm.folding.layout import HOUR_WRITE_PRICE, Budget
 from bili_mitm.items import Outline
+from bili_mitm.models.facts import HOUR
 from bili_mitm.simulator.billing import PromptCache
 from bili_mitm.simulator.reading import Lease, Piece, Reading, Tariff
 from bili_mitm.wires.base import Request, Usage, Wire

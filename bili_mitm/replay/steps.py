@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from bili_mitm.engine.outlines import Outliner
+from bili_mitm.conversations.outlines import Outliner
 from bili_mitm.items import Answer, Kind, Outline
 from bili_mitm.replay.logs import DAMAGE, Damage
 from bili_mitm.replay.logs.tree import Compaction, Log, Message, Served

@@ -59,7 +59,7 @@ def fold_one(scope: Scope, shape: Shape, asked: dict[str, Any]) -> Shape:
     refs = [*refs_of(shape, asked.get("start")), *refs_of(shape, asked.get("end"))]
     within = digests.span(shape, scope.budget, min(refs), max(refs))
     text = clean(f"{topic}\n{summary}" if topic else summary)
-    return shape.under(digests.digest(shape, scope.budget, scope.occasion, within, text))
+    return shape.under(digests.digest(shape, scope.budget, scope.context, within, text))
 
 
 def compress(scope: Scope, arguments: Any) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from bili_mitm.archive import Archive
 from bili_mitm.archive.store import Lineage
 from bili_mitm.folding.layout import Budget, Layout
-from bili_mitm.folding.planner import Occasion
+from bili_mitm.folding.planner import PlanContext
 from bili_mitm.folding.shape import Shape
 
 PAGE = 16_000  # characters, well under the sizes at which agents cut a tool's output
@@ -24,7 +24,7 @@ class Scope:
     lineage: Lineage
     shape: Shape
     budget: Budget
-    occasion: Occasion
+    context: PlanContext
     adopt: Callable[[Layout], None]  # stores a new layout, which the model sees from its next request on
 
     @property

@@ -3,10 +3,10 @@
 from msgspec import Struct
 
 from bili_mitm import printable, wording
-from bili_mitm.archive.corpus import Filter
-from bili_mitm.archive.reach import EVERY_REF
-from bili_mitm.archive.search import Hit
 from bili_mitm.ranking.passages import ROLES
+from bili_mitm.search.corpus import Filter
+from bili_mitm.search.finder import Hit
+from bili_mitm.search.reach import EVERY_REF
 from bili_mitm.tools import refs
 from bili_mitm.tools.scope import Scope, ToolError
 

@@ -4,11 +4,11 @@ from itertools import count
 
 from bench.histories import Anthropic, readings
 from bili_mitm.archive import Archive, schema
-from bili_mitm.archive.index import row_of
 from bili_mitm.config import Config
-from bili_mitm.engine import tokens
 from bili_mitm.engine.pipeline import Engine, Origin
+from bili_mitm.models import counting
 from bili_mitm.ranking.passages import PLACE_SHIFT
+from bili_mitm.search.index import row_of
 from bili_mitm.wires import WIRES
 
 URL = "http://localhost/v1/messages"
@@ -26,7 +26,7 @@ def fill(folder, size):
 
 
 def converse(archive):
-    engine, wire, texts = Engine(archive, tokens.Counter()), WIRES["anthropic"], readings()
+    engine, wire, texts = Engine(archive, counting.Counter()), WIRES["anthropic"], readings()
     for _ in range(CONVERSATIONS):
         history = Anthropic()
         history.readings = texts

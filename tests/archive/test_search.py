@@ -7,12 +7,13 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from bili_mitm.archive import Archive, corpus, index
-from bili_mitm.archive.corpus import Filter
+from bili_mitm.archive import Archive
 from bili_mitm.config import Config
-from bili_mitm.engine import tokens
 from bili_mitm.engine.pipeline import Engine, Origin
+from bili_mitm.models import counting
 from bili_mitm.ranking import search_texts
+from bili_mitm.search import corpus, index
+from bili_mitm.search.corpus import Filter
 from bili_mitm.wires import WIRES
 
 URL = "http://localhost/v1/chat/completions"
@@ -28,7 +29,7 @@ def store(archive, texts):
     """A conversation in which the user and the assistant take turns. Returns its lineage."""
     messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
     request = WIRES["chat"].read(URL, {}, json.dumps({"model": "m", "messages": messages}).encode())
-    turn = Engine(archive, tokens.Counter()).begin(WIRES["chat"], request, Origin(URL, {}, Config())).turn
+    turn = Engine(archive, counting.Counter()).begin(WIRES["chat"], request, Origin(URL, {}, Config())).turn
     return archive.store.lineage(turn.branch.id)
 
 

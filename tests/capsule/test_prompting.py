@@ -11,7 +11,7 @@ from bili_mitm import (
     inject_capsule,
     search_capsule,
 )
-from bili_mitm.engine.tokens import rough
+from bili_mitm.models.counting import rough
 
 MESSAGES = [
     {"role": "user", "content": "We are moving the ledger to Postgres. The ledger must stay readable."},

@@ -6,11 +6,11 @@ import msgspec
 import pytest
 
 from bili_mitm.config import Config
+from bili_mitm.config.hosts import opened_hosts
 from bili_mitm.daemon import control
+from bili_mitm.daemon.launch import Launch, Network
 from bili_mitm.daemon.lease import Lease, running_proxy
 from bili_mitm.daemon.records import ProxyError, Record
-from bili_mitm.hosts import opened_hosts
-from bili_mitm.launch import Launch, Network
 from tests.daemon.machine import Machine, eventually, launchers_of
 
 LAUNCH = Launch("gemini", "/", os.getpid(), Network())

@@ -10,9 +10,9 @@ from pathlib import Path
 
 STAGES = {
     "read": "wires.anthropic:Anthropic.read",
-    "outline": "engine.outlines:Outliner.outlines",
-    "identify": "engine.identity:find",
-    "store": "engine.intake:Intake.store",
+    "outline": "conversations.outlines:Outliner.outlines",
+    "identify": "conversations.identity:find",
+    "store": "conversations.intake:Intake.store",
     "plan": "folding.planner:plan",
     "fold": "folding.planner:fold_to",
     "store a fold": "archive.views:Views.add_layout",
@@ -23,8 +23,8 @@ STAGES = {
     "hidden round": "engine.hidden:HiddenRounds.conclude",
     "tool": "tools.dispatch:run",
     "store a round": "engine.hidden:HiddenRounds._remember",
-    "account": "engine.accounts:Account.round",
-    "index": "archive.index:Index.add_some",
+    "account": "accounting.accounts:Account.round",
+    "index": "search.index:Index.add_some",
 }
 
 

@@ -9,8 +9,9 @@ import pytest
 
 from bili_mitm.archive import Archive
 from bili_mitm.config import Compress, Config
-from bili_mitm.engine import identity, tokens
+from bili_mitm.conversations import identity
 from bili_mitm.engine.pipeline import Engine, Origin
+from bili_mitm.models import counting
 from bili_mitm.proxy.turns.passage import Passage
 from bili_mitm.replay import batch
 from bili_mitm.simulator import Call, Reply
@@ -41,7 +42,7 @@ def seeds(count):
 @pytest.fixture
 def engine(tmp_path):
     with Archive(tmp_path) as archive:
-        yield Engine(archive, tokens.Counter())
+        yield Engine(archive, counting.Counter())
 
 
 def worked(kind, simulator):

@@ -1,7 +1,7 @@
 import pytest
 
 from bili_mitm.cli.summary import subscription_notice, summary
-from bili_mitm.launch import Tally
+from bili_mitm.daemon.launch import Tally
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ import sys
 
 import pytest
 
+from bili_mitm.config.hosts import opened_hosts
 from bili_mitm.daemon import standing
 from bili_mitm.errors import BiliError
-from bili_mitm.hosts import opened_hosts
 from bili_mitm.plugins import service
 from tests.daemon.machine import eventually
 

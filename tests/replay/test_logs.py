@@ -5,9 +5,9 @@ import json
 import pytest
 
 from bili_mitm.archive.database import zstd
-from bili_mitm.engine.outlines import Outliner
-from bili_mitm.engine.tokens import Counter
+from bili_mitm.conversations.outlines import Outliner
 from bili_mitm.items import Kind
+from bili_mitm.models.counting import Counter
 from bili_mitm.replay import logs, steps
 from bili_mitm.wires import WIRES
 from tests.replay.logs import PIXEL, PREAMBLE, WRITERS, Claude, Codex, Gemini, Pi

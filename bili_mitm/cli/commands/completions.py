@@ -38,9 +38,9 @@ def headless_agents() -> list[str]:
 
 
 def token_names() -> list[str]:
-    from bili_mitm import tokens
+    from bili_mitm.daemon import access_tokens
 
     try:
-        return tokens.names()
+        return access_tokens.names()
     except (BiliError, OSError):
         return []

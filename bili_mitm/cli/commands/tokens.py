@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from bili_mitm import tokens
 from bili_mitm.cli import terminal
 from bili_mitm.cli.commands import completions
 from bili_mitm.cli.commands.options import Json
+from bili_mitm.daemon import access_tokens
 
 app = typer.Typer(
     no_args_is_help=True, help="Let other machines or users use the proxy.\n\nEach token has an archive of its own."
@@ -19,11 +19,11 @@ Name = Annotated[str, typer.Argument(help="Whose token it is: small letters, dig
 @app.command()
 def add(name: Name) -> None:
     """Print a new token. It is shown only this once."""
-    print(tokens.add(name), flush=True)
+    print(access_tokens.add(name), flush=True)
     print(
         "As a base URL:  http://HOST:PORT/bili/~TOKEN/https://api.anthropic.com, or in the header x-bili-token\n"
         "As a proxy:     HTTPS_PROXY=http://bili:TOKEN@HOST:PORT\n"
-        f"Its archive:    {tokens.folder(name)}",
+        f"Its archive:    {access_tokens.folder(name)}",
         file=sys.stderr,
     )
 
@@ -32,9 +32,11 @@ def add(name: Name) -> None:
 def list_(as_json: Json = False) -> None:
     """List the valid tokens' names, each with its archive."""
     if as_json:
-        terminal.print_json({"tokens": [{"name": name, "folder": tokens.folder(name)} for name in tokens.names()]})
+        terminal.print_json(
+            {"tokens": [{"name": name, "folder": access_tokens.folder(name)} for name in access_tokens.names()]}
+        )
         return
-    rows = [f"{name}  {tokens.folder(name)}" for name in tokens.names()]
+    rows = [f"{name}  {access_tokens.folder(name)}" for name in access_tokens.names()]
     print("\n".join(rows) or "No tokens. `bili token add NAME` makes one.")
 
 
@@ -46,5 +48,5 @@ def revoke(
 
     Its conversations are not deleted.
     """
-    tokens.revoke(name)
-    print(f"Revoked the token of {name}. Its conversations are still in {tokens.folder(name)}.")
+    access_tokens.revoke(name)
+    print(f"Revoked the token of {name}. Its conversations are still in {access_tokens.folder(name)}.")

@@ -11,9 +11,9 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 from bili_mitm.cli.doctor.findings import Finding, Level
+from bili_mitm.config.hosts import opened_hosts
+from bili_mitm.daemon.launch import Network
 from bili_mitm.errors import BiliError
-from bili_mitm.hosts import opened_hosts
-from bili_mitm.launch import Network
 from launchers import AGENTS, Agent, Route
 
 VERSION = re.compile(r"\d{1,9}(?:\.\d{1,9})+")

@@ -10,10 +10,10 @@ import psutil
 
 from bili_mitm import config
 from bili_mitm.cli.doctor.findings import Finding, Level
+from bili_mitm.config.hosts import opened_hosts
 from bili_mitm.daemon import build, footing, records, state
+from bili_mitm.daemon.launch import CA_VARIABLES, Network
 from bili_mitm.errors import BiliError
-from bili_mitm.hosts import opened_hosts
-from bili_mitm.launch import CA_VARIABLES, Network
 from launchers import environment
 
 CONNECT_SECONDS = 3

@@ -13,9 +13,9 @@ from rich.filesize import decimal
 from bili_mitm import config, paths
 from bili_mitm.archive import damage, database, inspection, schema
 from bili_mitm.cli.doctor.findings import Finding, Level
-from bili_mitm.config_notices import notices
-from bili_mitm.engine.tokens import vocabulary_folder
+from bili_mitm.config.config_notices import notices
 from bili_mitm.errors import BiliError, ConfigError
+from bili_mitm.models.counting import vocabulary_folder
 
 FULL_BYTES, LOW_BYTES = 20 * 10**6, 500 * 10**6
 WHOLE_BYTES = 100 * 10**6  # a larger archive is only sampled, unless the user asks

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from mitmproxy import http
 from mitmproxy.connection import Client
 
-from bili_mitm import tokens
+from bili_mitm.daemon import access_tokens
 from bili_mitm.proxy.access.callers import CHALLENGE, password_in
 from bili_mitm.proxy.access.peers import Peers
 from bili_mitm.proxy.addresses import OwnAddress, is_for_display, label_in
@@ -70,8 +70,8 @@ class Gate:
             label_in(request.path) if is_own else "",
             bearer,
         )
-        if token := next((text for text in offered if text.startswith(tokens.PREFIX)), ""):
-            tenant = tokens.holder(token)
+        if token := next((text for text in offered if text.startswith(access_tokens.PREFIX)), ""):
+            tenant = access_tokens.holder(token)
         else:
             has_secret = secrets.compare_digest(bearer.encode(errors="replace"), self._secret)
             tenant = USER if self.is_user(client) or has_secret else None

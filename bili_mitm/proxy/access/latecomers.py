@@ -5,7 +5,7 @@ import time
 
 from mitmproxy import http
 
-from bili_mitm import tokens
+from bili_mitm.daemon import access_tokens
 from bili_mitm.proxy.access.callers import password_in
 from bili_mitm.proxy.addresses import label_in
 from bili_mitm.proxy.launches import Launches
@@ -23,7 +23,7 @@ class Latecomers:
 
     async def requestheaders(self, flow: http.HTTPFlow) -> None:
         named = label_in(flow.request.path) or password_in(flow.request.headers.get("Proxy-Authorization", ""))
-        if named and not named.startswith(tokens.PREFIX):
+        if named and not named.startswith(access_tokens.PREFIX):
             while named not in self._launches and time.monotonic() < self._deadline:
                 await asyncio.sleep(POLL_SECONDS)
 

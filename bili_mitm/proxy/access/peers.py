@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from bili_mitm import tokens
-from bili_mitm.daemon import records
+from bili_mitm.daemon import access_tokens, records
 
 type End = tuple[str, int]
 
@@ -29,7 +28,9 @@ class Peers:
     def is_user(self, peer: End, own: End) -> bool:
         """Root counts too, since it can read the archive anyway."""
         # A proxy connects wherever a token's holder asks it to, and so to itself or to another of the user's.
-        if tokens.folder().exists() and _holder(filter(None, (r.process() for r in records.running())), peer, own):
+        if access_tokens.folder().exists() and _holder(
+            filter(None, (r.process() for r in records.running())), peer, own
+        ):
             return False
         if (user := _socket_user(peer, own)) is not None:
             return user in (os.geteuid(), 0)

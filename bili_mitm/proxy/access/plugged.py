@@ -14,8 +14,8 @@ from mitmproxy.connection import Client
 from msgspec import structs
 
 from bili_mitm import config, paths
+from bili_mitm.daemon.launch import Launch, Network
 from bili_mitm.errors import BiliError, ConfigError
-from bili_mitm.launch import Launch, Network
 from bili_mitm.plugins import runs
 from bili_mitm.proxy.access.callers import password_in
 from bili_mitm.proxy.access.peers import Peers

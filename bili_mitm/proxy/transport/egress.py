@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote_to_bytes, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
-from bili_mitm.launch import Network
+from bili_mitm.daemon.launch import Network
 from bili_mitm.proxy.addresses import DEFAULT_PORTS, Target
 
 

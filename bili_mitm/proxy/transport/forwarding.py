@@ -6,9 +6,10 @@ from typing import Protocol
 
 from aiohttp import ClientError, ClientPayloadError, ClientResponse, web
 
+from bili_mitm.agents import side_requests
 from bili_mitm.proxy.launches import Caller
 from bili_mitm.proxy.transport import bodies
-from bili_mitm.wires import errands, wire_for
+from bili_mitm.wires import wire_for
 from bili_mitm.wires.base import Request, Wire
 from bili_mitm.wires.splitter import Splitter
 
@@ -37,7 +38,7 @@ class ModelRequest:
         wire = wire_for(self.url)
         assert wire
         read = splitter.read(wire, self.url, self.headers, bodies.decoded(self.body, self._coding))
-        return wire, errands.recognised(read, self.headers, self.caller.agent, self.caller.pid)
+        return wire, side_requests.recognised(read, self.headers, self.caller.agent, self.caller.pid)
 
     def encoded(self, body: bytes | None) -> bytes:
         """Another body, encoded as the client's was; with None, the client's own."""

@@ -10,7 +10,7 @@ from mitmproxy.connection import Client
 from mitmproxy.tls import TlsData
 from OpenSSL import SSL
 
-from bili_mitm.launch import Network
+from bili_mitm.daemon.launch import Network
 from bili_mitm.proxy.transport.trust import Trust
 from certs import Authority
 from certs.signing import Signer

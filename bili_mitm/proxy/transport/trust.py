@@ -11,7 +11,7 @@ import certifi
 from OpenSSL import SSL
 
 from bili_mitm.daemon import footing
-from bili_mitm.launch import Network
+from bili_mitm.daemon.launch import Network
 from certs.stores import macos
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from bili_mitm.launch import Network
+from bili_mitm.daemon.launch import Network
 from bili_mitm.proxy.addresses import Target
 from bili_mitm.proxy.transport.egress import proxy_for
 from bili_mitm.proxy.transport.trust import Trust

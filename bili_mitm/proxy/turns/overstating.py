@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bili_mitm.engine.restart import Restart
+from bili_mitm.engine.compaction_trigger import Restart
 from bili_mitm.proxy.turns.worker import Worker
 from bili_mitm.wires import sse
 from bili_mitm.wires.base import Reply

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 
 from mitmproxy import http
 
+from bili_mitm.accounting.prices import provider_of, tariff_for
 from bili_mitm.archive.spending import Kind
 from bili_mitm.engine.pipeline import Engine
-from bili_mitm.engine.tariffs import provider_of, tariff_for
 from bili_mitm.proxy.transport import bodies
 from bili_mitm.proxy.transport.forwarding import ModelRequest
 from bili_mitm.proxy.turns.question import read_reply

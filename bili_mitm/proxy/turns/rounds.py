@@ -7,11 +7,11 @@ from functools import partial
 
 from aiohttp import ClientError, ClientResponse, web
 
-from bili_mitm.engine import restart
+from bili_mitm.daemon.launch import Tally
+from bili_mitm.engine import compaction_trigger
 from bili_mitm.engine.hidden import HiddenRounds
 from bili_mitm.engine.pipeline import Begun
 from bili_mitm.engine.summary import Summary
-from bili_mitm.launch import Tally
 from bili_mitm.proxy.transport.forwarding import ModelRequest, cut, gather, pipe, response_like, whole_like
 from bili_mitm.proxy.turns.downstream import Downstream
 from bili_mitm.proxy.turns.overstating import Overstating
@@ -37,7 +37,9 @@ class Rounds:
         self.sent_tokens = 0
         self.alone_tokens: list[int] = []  # what the agent alone would have sent, for each round in the ledger
         caller = request.caller
-        due = restart.due(self.turn, caller.agent, caller.window, request.headers, caller.config.max_history_bytes)
+        due = compaction_trigger.due(
+            self.turn, caller.agent, caller.window, request.headers, caller.config.max_history_bytes
+        )
         self.overstating = Overstating(due, self.reply, worker) if due else None
 
     def prepare(self) -> bytes:

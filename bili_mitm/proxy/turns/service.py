@@ -14,17 +14,17 @@ from aiohttp.typedefs import Handler
 from mitmproxy import http
 from msgspec import DecodeError
 
-from bili_mitm import stats
+from bili_mitm.accounting import stats
 from bili_mitm.archive import Archive
 from bili_mitm.config import Config
-from bili_mitm.engine import tokens
+from bili_mitm.daemon.launch import Tally
 from bili_mitm.engine.causes import cause
 from bili_mitm.engine.hidden import CANNOT_RUN
 from bili_mitm.engine.keeper import Keeper
 from bili_mitm.engine.pipeline import Engine, Origin
 from bili_mitm.engine.rescue import Rescue
 from bili_mitm.errors import BiliError
-from bili_mitm.launch import Tally
+from bili_mitm.models import counting
 from bili_mitm.proxy.launches import report
 from bili_mitm.proxy.transport.bodies import TooLarge
 from bili_mitm.proxy.transport.forwarding import ModelRequest, error_response, pipe
@@ -50,7 +50,7 @@ class Service:
         self.total = Tally()
         self._data_dir = data_dir
         self._worker, self._splitter = Worker(), Splitter()
-        count = tokens.Counter()
+        count = counting.Counter()
         count.load_in_background(data_dir)
         self._news: list[str] = []  # of the archive, for whoever sends the next request
         self._keeper, self._rescue = Keeper(data_dir, count, self._news.append), Rescue()

@@ -1,6 +1,7 @@
 """One service for each tenant: the user, and each token. Their archives are separate files, so no query can cross."""
 
-from bili_mitm import paths, tokens
+from bili_mitm import paths
+from bili_mitm.daemon import access_tokens
 from bili_mitm.proxy.turns.service import Service
 
 USER = ""  # the tenant that has no token's name
@@ -12,7 +13,7 @@ class Services:
 
     def of(self, tenant: str) -> Service:
         if tenant not in self._open:
-            self._open[tenant] = Service(tokens.folder(tenant))
+            self._open[tenant] = Service(access_tokens.folder(tenant))
         return self._open[tenant]
 
     async def close(self) -> None:

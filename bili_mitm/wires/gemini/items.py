@@ -7,8 +7,9 @@ from typing import Any
 
 from msgspec import structs
 
+from bili_mitm.agents import aider
 from bili_mitm.items import Item, Kind, Part, Role
-from bili_mitm.wires import aider, parts, rawjson
+from bili_mitm.wires import parts, rawjson
 from bili_mitm.wires.rawjson import Json, Raw
 
 SESSION_CONTEXT = "<session_context>"

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from bili_mitm.agents import aider
 from bili_mitm.items import Item, Kind, Part, Path, Role
-from bili_mitm.wires import aider, parts, rawjson
+from bili_mitm.wires import parts, rawjson
 from bili_mitm.wires.rawjson import Json, Raw
 
 METADATA = "internal_chat_message_metadata_passthrough"

@@ -2,8 +2,8 @@
 
 import pytest
 
+from bili_mitm.daemon.launch import Network
 from bili_mitm.errors import BiliError
-from bili_mitm.launch import Network
 
 A, B = "http://a.test:1", "https://me:pw@b.test:2"
 

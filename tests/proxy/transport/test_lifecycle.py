@@ -9,8 +9,8 @@ import threading
 import httpx
 import pytest
 
+from bili_mitm.config.hosts import opened_hosts
 from bili_mitm.errors import BiliError
-from bili_mitm.hosts import opened_hosts
 from bili_mitm.proxy.logs import redact
 from tests.proxy.transport.running import read_head, scratch_environment
 from tests.proxy.transport.servers import PATIENCE

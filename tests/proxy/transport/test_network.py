@@ -6,7 +6,7 @@ import subprocess
 import httpx
 import pytest
 
-from bili_mitm.launch import Network
+from bili_mitm.daemon.launch import Network
 from bili_mitm.proxy.addresses import Target
 from bili_mitm.proxy.transport.egress import proxy_for
 from tests.proxy.transport.running import scratch_environment

@@ -8,7 +8,7 @@ from tests.proxy.transport.running import Proxy
 STAND_IN = """
 from aiohttp import web
 from bili_mitm import paths
-from bili_mitm.launch import Tally
+from bili_mitm.daemon.launch import Tally
 from bili_mitm.proxy.transport import forwarding
 from bili_mitm.proxy.turns import services
 

@@ -4,13 +4,13 @@ from collections import OrderedDict
 from dataclasses import dataclass
 
 from bili_mitm import ranking
-from bili_mitm.archive.corpus import Address, ArchiveCorpus, Filter
 from bili_mitm.archive.database import Database
-from bili_mitm.archive.index import Index
-from bili_mitm.archive.reach import EVERY_REF, Reach, subagents
 from bili_mitm.archive.store import Lineage
 from bili_mitm.archive.views import Views
 from bili_mitm.ranking.merging import Match
+from bili_mitm.search.corpus import Address, ArchiveCorpus, Filter
+from bili_mitm.search.index import Index
+from bili_mitm.search.reach import EVERY_REF, Reach, subagents
 
 KEPT_REACHES = 4
 

@@ -1,10 +1,10 @@
 """Reads from a request and its conversation what the planner may do now."""
 
 from bili_mitm import wording
-from bili_mitm.engine.branches import Branch
-from bili_mitm.engine.identity import Match
+from bili_mitm.conversations.branches import Branch
+from bili_mitm.conversations.identity import Match
 from bili_mitm.engine.turn import Turn
-from bili_mitm.folding.planner import Occasion
+from bili_mitm.folding.planner import PlanContext
 from bili_mitm.wires.base import Purpose, Request
 
 MISSES_THAT_TELL = 3  # that the provider does not cache this conversation
@@ -17,7 +17,7 @@ def retrieval_help(request: Request) -> str:
     return wording.text("retrieval", search=search, open=opening)
 
 
-def occasion_of(turn: Turn, branch: Branch, match: Match | None, now: float) -> Occasion:
+def plan_context(turn: Turn, branch: Branch, match: Match | None, now: float) -> PlanContext:
     """The branch holds the request's items, but still has the time and the model of the request before."""
     request = turn.request
     shared, extends = (match.shared, match.extends) if match else (0, False)
@@ -26,7 +26,7 @@ def occasion_of(turn: Turn, branch: Branch, match: Match | None, now: float) -> 
     retried = request.purpose is Purpose.TURN and extends and not steps_on
     can_be_nudged = steps_on and not turn.restless and not turn.outlines[-1].reply
     compress_call = (request.mcp_call or "{tool}").format(tool="compress", arguments="…")
-    return Occasion(
+    return PlanContext(
         new_from=shared,
         cold=lapsed or branch.had_another_model(request.model),
         cached=branch.cache_misses < MISSES_THAT_TELL,

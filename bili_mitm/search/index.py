@@ -14,7 +14,6 @@ import msgspec
 from sqlalchemy import bindparam, delete, select, update
 from sqlalchemy.dialects.sqlite import insert
 
-from bili_mitm.archive import cutting
 from bili_mitm.archive.database import Database, unpack
 from bili_mitm.archive.schema import answered, blocks, indexed, originals
 from bili_mitm.archive.store import Store
@@ -23,6 +22,7 @@ from bili_mitm.items import Item, Kind
 from bili_mitm.ranking import words
 from bili_mitm.ranking.passages import PLACE_SHIFT, Passage
 from bili_mitm.ranking.query import Term
+from bili_mitm.search import cutting
 
 BATCH = 150  # passages, or sources: about 25 ms on the thread that requests wait for
 LOOK_BACK = 64  # items between a call and its result

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from bili_mitm.config import Compress
-from bili_mitm.engine.models import HOUR, model_named
 from bili_mitm.folding.layout import HOUR_WRITE_PRICE, Budget
+from bili_mitm.models.facts import HOUR, model_named
 
 MOST_CONTEXT = 200_000
 # Shares of the window.

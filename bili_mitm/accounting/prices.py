@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from bili_mitm.bills import Bill
+from bili_mitm.accounting.bills import Bill
 from bili_mitm.config import Compress
-from bili_mitm.engine.budgets import budget_for, either
-from bili_mitm.engine.models import Surcharge, model_named
 from bili_mitm.folding.layout import HOUR_WRITE_PRICE, Budget
+from bili_mitm.models.budgets import budget_for, either
+from bili_mitm.models.facts import Surcharge, model_named
 from bili_mitm.wires.base import Usage
 
 

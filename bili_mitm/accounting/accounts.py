@@ -4,12 +4,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bili_mitm.accounting import baseline
+from bili_mitm.accounting.bills import Bill
+from bili_mitm.accounting.prices import Tariff, provider_of, tariff_for
 from bili_mitm.archive.ledger import Sample
 from bili_mitm.archive.spending import Kind as Spent
-from bili_mitm.bills import Bill
 from bili_mitm.config import Config
-from bili_mitm.engine import baseline
-from bili_mitm.engine.tariffs import Tariff, provider_of, tariff_for
 from bili_mitm.engine.turn import Turn
 from bili_mitm.wires.base import Purpose, Usage
 

@@ -2,8 +2,8 @@
 
 from bili_mitm import wording
 from bili_mitm.archive import bundle
-from bili_mitm.engine.branches import Branches
-from bili_mitm.engine.identity import Match
+from bili_mitm.conversations.branches import Branches
+from bili_mitm.conversations.identity import Match
 from bili_mitm.items import message_ref
 from bili_mitm.wires.base import Purpose, Request
 

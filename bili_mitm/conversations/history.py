@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from bili_mitm.archive import Archive
 from bili_mitm.archive.store import Entry
-from bili_mitm.engine.outlines import Outliner
+from bili_mitm.conversations.outlines import Outliner
 from bili_mitm.items import Item, Outline
 from bili_mitm.wires.base import Wire
 from bili_mitm.wires.rawjson import Raw

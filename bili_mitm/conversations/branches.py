@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from bili_mitm.archive import Archive
 from bili_mitm.archive.store import NO_LIMIT, Entry
-from bili_mitm.engine.outlines import hashed
+from bili_mitm.conversations.outlines import hashed
 from bili_mitm.errors import ForgottenError
 from bili_mitm.folding.layout import Budget, Layout
-from bili_mitm.folding.planner import Occasion
+from bili_mitm.folding.planner import PlanContext
 from bili_mitm.items import Outline
 
 IN_MEMORY = 64
@@ -22,7 +22,7 @@ class Setting(NamedTuple):
 
     preamble: int
     budget: Budget
-    occasion: Occasion
+    context: PlanContext
 
 
 @dataclass

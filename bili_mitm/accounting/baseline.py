@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from bili_mitm import wording
+from bili_mitm.accounting import alone
 from bili_mitm.archive.ledger import Course
-from bili_mitm.engine import alone
 from bili_mitm.engine.turn import Turn
 from bili_mitm.items import Kind, Part
 from bili_mitm.wires.base import Purpose, Usage
@@ -27,8 +27,8 @@ def only_calls_bili(turn: Turn, items: Sequence[Raw]) -> bool:
 
 def requests(turn: Turn, usage: Usage, size: int, last: Course, *, only_grew: bool) -> tuple[list[Usage], Course]:
     """The input of those in this turn's place, given what was reported for a view that bili estimated at `size`."""
-    assert turn.occasion
-    request, scale, history, start = turn.request, turn.scale, turn.history_size, turn.occasion.new_from
+    assert turn.context
+    request, scale, history, start = turn.request, turn.scale, turn.history_size, turn.context.new_from
     new = sum(outline.tokens for outline in turn.outlines[start:])
     course = _continued(turn, usage, last, start)
     replies = [raw for raw, o in zip(request.items[start:], turn.outlines[start:], strict=True) if o.calls]
@@ -40,10 +40,10 @@ def requests(turn: Turn, usage: Usage, size: int, last: Course, *, only_grew: bo
     agent = alone.Alone(direct, int(new * scale), int((turn.preamble - tools) * scale), usage)
     if history - new < last.estimate and any(outline.rewritten for outline in turn.outlines):
         cached = min(usage.cache_read, agent.preamble)  # Gemini CLI has shortened old results, and bili has not
-    elif turn.layout.settled_for_an_hour and turn.occasion.cold and not request.cache_for_an_hour:
+    elif turn.layout.settled_for_an_hour and turn.context.cold and not request.cache_for_an_hour:
         cached = 0  # what was read, was read from entries that only bili asks to be kept so long
     else:
-        warm = course.hits and not turn.occasion.cold and last.model == request.model
+        warm = course.hits and not turn.context.cold and last.model == request.model
         cached = agent.cached(warm=None if only_grew else warm)
 
     limit = alone.compacts_at(turn.history.wire.name, turn.budget.window)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
-from bili_mitm.engine import alone, memory
-from bili_mitm.engine.models import model_named
+from bili_mitm.accounting import alone
+from bili_mitm.conversations import attachments
 from bili_mitm.engine.turn import Turn
 from bili_mitm.items import opening_length
+from bili_mitm.models.facts import model_named
 
 log = logging.getLogger(__name__)
 # Each agent's own API, and the window that it assumes for a model that it does not know.
@@ -46,7 +47,7 @@ class Restart:
 def due(turn: Turn, agent: str, window: int, headers: Mapping[str, str], most: int) -> Restart | None:
     """An agent that has let it pass is told again only when its history has grown by as much once more."""
     trigger = compacts_at(turn, agent, window, headers)
-    if not (most and trigger > 0 and turn.branch and memory.is_main(turn.request)):
+    if not (most and trigger > 0 and turn.branch and attachments.is_main(turn.request)):
         return None
     # A compaction leaves the opening, or makes it larger. If that counted, one could follow another for ever.
     size = sum(map(len, turn.request.items[opening_length(turn.outlines) :]))

@@ -4,9 +4,9 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from bili_mitm.engine import tokens
 from bili_mitm.folding import calls
 from bili_mitm.items import Item, Kind, Outline, Part, Pin, Role
+from bili_mitm.models import counting
 from bili_mitm.wires.base import Wire
 from bili_mitm.wires.rawjson import Raw, mark
 
@@ -70,7 +70,7 @@ def outline_of(item: Item, raw: Raw, count: Callable[[str], int], *, thinking_ca
 
 
 class Outliner:
-    def __init__(self, count: tokens.Counter) -> None:
+    def __init__(self, count: counting.Counter) -> None:
         self.count = count
         self.known: defaultdict[str, dict[int, Outline]] = defaultdict(dict)  # by wire and mark
         self.sizes: dict[int, int] = {}
@@ -81,7 +81,7 @@ class Outliner:
             known.clear()
 
         def outlined(at: int) -> Outline:
-            count = self.count if at >= len(items) - COUNTED_EXACTLY else tokens.rough
+            count = self.count if at >= len(items) - COUNTED_EXACTLY else counting.rough
             known[marks[at]] = outline_of(wire.item(items[at]), items[at], count, thinking_can_go=wire.drops_thinking)
             return known[marks[at]]
 

@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Struct, field
 
-from bili_mitm import config_file, paths
-from bili_mitm.config_file import SHARE, WINDOW, share_apart, within
+from bili_mitm import paths
+from bili_mitm.config import config_file
+from bili_mitm.config.config_file import SHARE, WINDOW, share_apart, within
 from bili_mitm.errors import ConfigError
 
 
@@ -137,7 +138,7 @@ def load(path: Path | None = None) -> Config:
     """The settings for a command that starts work. What the file holds in vain is said once."""
     loaded = read(path)
     if loaded.unused:
-        from bili_mitm import config_notices
+        from bili_mitm.config import config_notices
 
         config_notices.say_once(loaded.path, loaded.unused)
     return loaded.config

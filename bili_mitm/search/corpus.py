@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
-from bili_mitm.archive.index import Index, tag
-from bili_mitm.archive.reach import EVERY_REF, REF_BITS, Reach
 from bili_mitm.archive.store import Lineage
 from bili_mitm.archive.views import Views
 from bili_mitm.items import message_ref
 from bili_mitm.ranking.corpus import Postings
 from bili_mitm.ranking.passages import PLACE_SHIFT, VOICE_BITS, Passage, Voice, number_of
 from bili_mitm.ranking.query import Term
+from bili_mitm.search.index import Index, tag
+from bili_mitm.search.reach import EVERY_REF, REF_BITS, Reach
 
 MOST_POSTINGS = 600  # for each term, which bounds the time of a search however large the archive is
 IN_VIEW = 0.8  # a factor on the score of what the model can see anyway

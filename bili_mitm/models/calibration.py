@@ -7,7 +7,7 @@ TELLING_SIZE = 2000  # in a smaller request, what the provider adds of its own d
 
 
 @dataclass
-class Lessons:
+class Calibration:
     window: int | None = None  # as an overflow error named it
     scale: float = 1  # the provider's tokens for each that bili estimates, as last reported
 

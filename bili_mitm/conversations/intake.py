@@ -7,9 +7,9 @@ from msgspec import structs
 
 from bili_mitm import printable
 from bili_mitm.archive.store import About, Entry
-from bili_mitm.engine.branches import Branch, Branches, chains, place_of
-from bili_mitm.engine.identity import Match, replies
-from bili_mitm.engine.outlines import Outliner, hashed
+from bili_mitm.conversations.branches import Branch, Branches, chains, place_of
+from bili_mitm.conversations.identity import Match, replies
+from bili_mitm.conversations.outlines import Outliner, hashed
 from bili_mitm.folding.layout import Layout
 from bili_mitm.items import Kind, Outline, opening_length
 from bili_mitm.wires.base import Purpose, Request, Wire

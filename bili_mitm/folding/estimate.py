@@ -33,7 +33,7 @@ def spent(shape: Shape, budget: Budget) -> float:
 
 
 @dataclass(frozen=True)
-class Prospect:
+class FoldEstimate:
     budget: Budget
     gain: int  # tokens that every later request is spared
     price: float  # of writing to the cache what it holds already, and what is new in the blocks

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from bili_mitm.archive.store import Store
-from bili_mitm.engine.branches import Branch, Branches, chains
+from bili_mitm.conversations.branches import Branch, Branches, chains
 from bili_mitm.items import Item, Kind, Outline, opening_length
 from bili_mitm.wires.base import Request, Wire
 

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from bili_mitm.engine.branches import Branch, Branches
-from bili_mitm.engine.history import StoredHistory
-from bili_mitm.engine.identity import Match
+from bili_mitm.conversations.branches import Branch, Branches
+from bili_mitm.conversations.history import StoredHistory
+from bili_mitm.conversations.identity import Match
 from bili_mitm.engine.summary import CHARS_PER_TOKEN_OF_WINDOW
 from bili_mitm.engine.turn import Turn
 from bili_mitm.folding.evidence import TELLING_LINE

@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from bili_mitm.accounting.bills import Bill, Comparison
+from bili_mitm.accounting.prices import tariff_for
 from bili_mitm.archive import Archive
 from bili_mitm.archive.spending import By, Kind, Total
-from bili_mitm.bills import Bill, Comparison
 from bili_mitm.config import Config
-from bili_mitm.engine.tariffs import tariff_for
 
 DAYS, CONVERSATIONS = 30, 50
 

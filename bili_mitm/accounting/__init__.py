@@ -1,0 +1,1 @@
+"""What requests cost, and what they would have cost without bili."""

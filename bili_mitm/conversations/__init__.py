@@ -1,0 +1,1 @@
+"""Which conversation a request continues, and storing what it adds."""
