@@ -79,6 +79,10 @@ class Item(Struct, frozen=True, gc=False):
         return "tool" if self.role is Role.USER and self.of(Kind.RESULT) else self.role.value
 
 
+class Quoted(str):
+    """A piece of a view that quotes tools' output. A wire sends it in the tool role, and never as the user's words."""
+
+
 class Answer(Struct, frozen=True):
     """What one of bili's tools gives the model."""
 

@@ -56,7 +56,7 @@ class Views:
         query = select(blocks).where(blocks.c.branch.in_(list(dict(lineage))), blocks.c.number == number)
         newest = {row.branch: row.data for row in self.run(query.order_by(blocks.c.id))}
         for branch, reach in lineage:
-            if branch in newest and (block := unpack(newest[branch], Block)).last_ref <= reach:
+            if branch in newest and (block := unpack(newest[branch], Block)).newest_ref <= reach:
                 return block
         return None
 

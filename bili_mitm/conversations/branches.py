@@ -42,6 +42,7 @@ class Branch:
     window: int | None = None  # one that fitted after an overflow, for as long as the model stays the same
     accepted: Layout | None = None  # the last layout that the provider took
     setting: Setting | None = None
+    awaits_digest: bool = False  # a summary request is under way
     keys: list[int] = field(init=False)
 
     def __post_init__(self) -> None:

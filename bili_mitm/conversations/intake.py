@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from itertools import takewhile
 
-from msgspec import structs
-
 from bili_mitm import printable
 from bili_mitm.archive.store import About, Entry
 from bili_mitm.conversations.branches import Branch, Branches, chains, place_of
@@ -42,9 +40,7 @@ class Intake:
             layout, rows = branch.layout, branch.block_rows
         else:
             layout, rows = self.branches.archive.views.layout(branch.id, min(shared + 1, len(self.outlines)))
-        patches = tuple(patch for patch in layout.patches if patch.at < shared)
-        asides = tuple(aside for aside in layout.asides if aside.at < shared)
-        return structs.replace(layout, patches=patches, asides=asides), rows
+        return layout.up_to(shared), rows
 
     def store(self, agent: str, project: str, clock: float) -> tuple[Branch, bool]:
         """The branch that now holds the history, and whether bili has seen every reply in it come about."""

@@ -32,6 +32,7 @@ def plan_context(turn: Turn, branch: Branch, match: Match | None, now: float) ->
         cached=branch.cache_misses < MISSES_THAT_TELL,
         guide=wording.text("guide", retrieval=retrieval_help(request)),
         compress_call=compress_call if can_be_nudged else "",
+        summarises=can_be_nudged and request.takes_tools and not request.subscription,
         # A client with no tools, such as Aider, sends the files to be edited as messages, and arranges them anew.
         optional_folds=steps_on and bool(request.tools),
         # A retry gets the view that it had, though a restart has lost the scale that this was planned by.

@@ -36,7 +36,7 @@ class Accepted:
                 kept[patch.at] = wire.with_texts(kept[patch.at], {patch.part: patch.text})
         for block in self.layout.blocks:
             yield from kept[start : block.start]
-            yield block.text
+            yield from block.pieces
             start = block.end
         yield from kept[start:]
 

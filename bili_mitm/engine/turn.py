@@ -73,10 +73,13 @@ class Turn:
         """Of the request as the client sent it, in estimated tokens."""
         return self.preamble + sum(outline.tokens for outline in self.outlines)
 
-    def body(self) -> bytes | None:
-        """The request to send; None when that is the client's own."""
+    def body(self, asking: str = "") -> bytes | None:
+        """The request to send; None when that is the client's own. A question takes the place of this turn's rounds."""
         items, tools = self.request.items, [tool for tool in wording.tools() if tool.name in self.hidden]
-        pieces = [*View(items, self.outlines, self.history, self.layout).pieces(), *self.rounds]
+        pieces = [
+            *View(items, self.outlines, self.history, self.layout).pieces(),
+            *([asking] if asking else self.rounds),
+        ]
         if not tools and len(pieces) == len(items) and all(a is b for a, b in zip(pieces, items, strict=True)):
             return None
         request = replace(self.request, settled_for_an_hour=self.layout.settled_for_an_hour)

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from bili_mitm.conversations.history import StoredHistory
 from bili_mitm.folding.layout import Block, Layout
-from bili_mitm.items import Outline
+from bili_mitm.items import Outline, Quoted
 from bili_mitm.wires.rawjson import Raw
 
 
@@ -24,7 +24,7 @@ class View:
             if isinstance(section, range):
                 yield from (piece for _, piece in self.live(section))
             else:
-                yield section.text if isinstance(section, Block) else section
+                yield from section.pieces if isinstance(section, Block) else [section]
 
     def sections(self) -> Iterator[range | Block | str]:
         """The runs of live positions, the blocks between them, and bili's other words."""
@@ -35,7 +35,7 @@ class View:
             yield structs.replace(block, text=f"{layout.guide}\n{block.text}") if start == 0 else block
             start = block.end
         if layout.working_set:
-            yield layout.working_set
+            yield Quoted(layout.working_set)
         yield range(start, len(self.items))
 
     def _asides(self, at: int) -> list[str]:

@@ -92,8 +92,10 @@ def make(
     if sources:
         head += f' from="{" ".join(f"b{source}" for source in sources)}"'
     text = "\n".join([f"{head}>", *render(notes), "</bili-block>"])
-    sizes = (history.count(text) + MESSAGE_TOKENS, sum(map(history.tokens, run)))
-    return Block(number, tier, run.start, run.stop, first, last, sources, notes, text, *sizes)
+    quoted = [f"{message_ref(note.ref)}\n{wording.quoted(note.quote)}" for note in notes if note.quote]
+    quotes = "\n".join([f'<bili-output of="b{number}">', *quoted, "</bili-output>"]) if quoted else ""
+    sizes = (history.count(text + quotes) + MESSAGE_TOKENS, sum(map(history.tokens, run)))
+    return Block(number, tier, run.start, run.stop, first, last, sources, notes, text, *sizes, quotes)
 
 
 def render(notes: Sequence[Note]) -> Iterator[str]:
@@ -101,7 +103,7 @@ def render(notes: Sequence[Note]) -> Iterator[str]:
         if note.topic is Topic.LINE:
             line, newline, quoted = note.text.partition("\n")
             yield f"{line} (last of {note.times}){newline}{quoted}" if note.times > 1 else note.text
-        elif note.topic is not Topic.FILE:
+        elif note.text and note.topic is not Topic.FILE:
             tag = f"bili-{note.topic}"
             yield f'<{tag} ref="{message_ref(note.ref)}">\n{wording.sealed(note.text)}\n</{tag}>'
     if files := [f"{note.text} ({message_ref(note.ref)})" for note in notes if note.topic is Topic.FILE]:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct, structs
 
-from bili_mitm.items import Item, Outline
+from bili_mitm.items import Item, Outline, Quoted
 
 TRAILS, WORKING_SET = 3000, 12_000  # the most tokens of each, at a fidelity of 1
 HOUR_WRITE_PRICE = 2
@@ -101,10 +101,12 @@ class Note(Struct, frozen=True, array_like=True):
     rank: int = 0
     about: str = ""  # a later note about the same thing replaces this one
     times: int = 1  # how many notes it stands for
+    quote: str = ""  # of a tool's output
 
     @property
     def tokens(self) -> int:
-        return (len(self.text) if self.text.isascii() else len(self.text.encode())) * 2 // 7 + 5
+        text = self.text + self.quote
+        return (len(text) if text.isascii() else len(text.encode())) * 2 // 7 + 5
 
 
 class Block(Struct, frozen=True):
@@ -119,6 +121,24 @@ class Block(Struct, frozen=True):
     text: str  # kept as first sent, so that no new wording can disturb a view
     tokens: int
     covers: int  # the tokens of its originals
+    quotes: str = ""  # the tools' output that it keeps, which follows its text
+    seen_ref: int = 0  # the newest message that the writer of its digest had seen
+
+    @property
+    def pieces(self) -> list[str]:
+        return [self.text, Quoted(self.quotes)] if self.quotes else [self.text]
+
+    @property
+    def newest_ref(self) -> int:
+        """Of all that it may speak of. A branch that parted earlier must not see it."""
+        return max(self.last_ref, self.seen_ref)
+
+
+class Digest(Struct, frozen=True):
+    """The answer to a summary request, held out of the view until the next fold. It is empty if that failed."""
+
+    text: str
+    seen: int  # the length of the history that the model had before it
 
 
 class Patch(Struct, frozen=True):
@@ -147,6 +167,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     working_tokens: int = 0
     patches: tuple[Patch, ...] = ()
     asides: tuple[Aside, ...] = ()
+    digests: tuple[Digest, ...] = ()
     thinking_from: int = 0  # bound thinking before this position is dropped
     nudged_at: int = 0  # the length of the history at the last nudge, until the model next folds
     tools: tuple[str, ...] = ()  # those that bili adds; with any, it also replays its hidden rounds
@@ -158,6 +179,15 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     @property
     def alters(self) -> bool:
         return bool(self.blocks or self.patches or self.asides or self.tools)
+
+    def up_to(self, length: int) -> "Layout":
+        """For a history that shares only so many items with the one that this was made for."""
+        return structs.replace(
+            self,
+            patches=tuple(patch for patch in self.patches if patch.at < length),
+            asides=tuple(aside for aside in self.asides if aside.at < length),
+            digests=tuple(digest for digest in self.digests if digest.seen <= length),
+        )
 
     def without_thinking(self, end: int) -> "Layout":
         """Bound thinking before a position is dropped for good: a provider refuses any that comes back."""

@@ -26,6 +26,7 @@ class PlanContext:
     guide: str
     next_block: int = 1
     compress_call: str = ""  # how the model calls `compress`; empty when it cannot, or must not be asked to
+    summarises: bool = False  # bili may ask for a digest in a request of its own
     only_if_needed: bool = False  # fold nothing that fits the window
     cached: bool = True  # the provider has not been seen to ignore its cache
     optional_folds: bool = True  # whether to fold for the saving alone
@@ -118,6 +119,7 @@ def tidy(shape: Shape, budget: Budget, context: PlanContext) -> Shape:
     if crowded or words > budget.words:
         allowance = Allowance.of(budget, min(max(weight(*RANKED), LEAST_TRAIL), budget.trails * 2 // 3), DISTILLED)
         shape = refold(shape, shape.opening, shape.frontier, allowance, context)
+    shape = shape.under(structs.replace(shape.layout, digests=()))
     shape = with_working_set(clip_opening(shape, budget), working_set(shape, budget))
     return shape.under(patches.restore_pointers(shape, 0))
 

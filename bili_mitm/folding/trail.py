@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from bili_mitm import wording
-from bili_mitm.folding import calls
+from bili_mitm.folding import calls, instructions
 from bili_mitm.folding.layout import REQUEST, History, Note, Topic
 from bili_mitm.items import Kind, Part, message_ref
 from bili_mitm.wording import names
@@ -34,6 +34,7 @@ def notes_of(history: History, positions: Sequence[int]) -> Iterator[Note]:
     for at in positions:
         ref = history.ref(at)
         for part in history.item(at).parts:
+            yield from instructions.notes(ref, part, waiting.get(part.call_id) if part.kind is Kind.RESULT else None)
             if part.kind is Kind.CALL and part.call_id:
                 waiting[part.call_id] = part
             elif part.kind in (Kind.RESULT, Kind.OTHER) and part.call_id in waiting:
@@ -50,8 +51,6 @@ def on_words(ref: int, part: Part, *, ends_turn: bool) -> Iterator[Note]:
             yield Note(Topic.USER, ref, part.text, REQUEST)
         case Kind.NOTICE:
             yield Note(Topic.CLIENT, ref, shortened(part.text, 1000))
-        case Kind.CONTEXT:
-            yield Note(Topic.CONTEXT, ref, part.text, about=part.text)
         case Kind.TEXT if calls.PROPOSED_PLAN in part.text:
             yield Note(Topic.PLAN, ref, part.text, about="plan")
         case Kind.TEXT:
@@ -81,8 +80,6 @@ def on_call(call: Part, ref: int, result: Part) -> Iterator[Note]:
             yield Note(Topic.TODO, ref, f"{name}\n{call.text}", about=name)
         else:
             yield Note(Topic.LINE, ref, f"{message_ref(ref)} {name} is closed", CHANGE, about=name)
-    elif calls.SKILLS.fullmatch(call.name) and not result.error:
-        yield Note(Topic.CONTEXT, ref, result.text, about=result.text)
     else:
         yield from on_work(call, ref, result)
 
@@ -103,8 +100,6 @@ def on_work(call: Part, ref: int, result: Part) -> Iterator[Note]:
     line = f"{message_ref(ref)} {heading(call, 160)} → {outcome}"
     yield Note(Topic.LINE, ref, line, rank, about=f"{call.name} {calls.subject(call)[:400]}")
     yield from (Note(Topic.FILE, ref, one_line(path, 200), CONCLUSION, about=f"file {path}") for path in changed)
-    if "file" in call.name and (context := calls.found_context(output)):
-        yield Note(Topic.CONTEXT, ref, wording.quoted(context), about=context)
 
 
 def trouble(output: str) -> str:

@@ -17,6 +17,8 @@ from bili_mitm.simulator.reading import Json, Reading, canonical, text_tokens
 from bili_mitm.simulator.script import Failure, Model, Prompt, Reply
 
 INSTEAD_OF_CALLS = "I cannot call a tool now."
+SUMMARY_REQUEST = "<bili-summarize words="
+DIGEST = "The work has gone as planned."
 
 
 class Provider:
@@ -25,6 +27,9 @@ class Provider:
         self.window = window
         self.clock = clock
         self.prompts: list[Prompt] = []
+        # A request for a digest comes beside the conversation, at any moment, so it has a script of its own.
+        self.summariser: Model = lambda _: Reply(DIGEST)
+        self.summaries: list[Prompt] = []
         self.rejections: list[str] = []
         self.bill = Bill()
         self.hung_up = Event()  # set when a client leaves before the end of its reply
@@ -82,9 +87,10 @@ class Provider:
         return await deliver(http, "application/json", halves, reply, self.hung_up)
 
     async def _ask(self, prompt: Prompt) -> Reply | Failure:
-        self.prompts.append(prompt)
+        beside = bool(prompt.said) and prompt.said[-1].startswith(SUMMARY_REQUEST)
+        (self.summaries if beside else self.prompts).append(prompt)
         try:
-            return await asyncio.to_thread(self.model, prompt)
+            return await asyncio.to_thread(self.summariser if beside else self.model, prompt)
         except Exception as error:  # raised again when the simulator closes; clients do not retry a 400
             self._script_errors.append(error)
             return Failure(400, f"the scripted model raised {error!r}")

@@ -87,6 +87,6 @@ def load(raw: Raw | None) -> Any:
 
 def dump(value: Any) -> bytes:
     try:
-        return msgspec.json.encode(value)
+        return msgspec.json.encode(value, enc_hook=str)  # the hook is for subclasses of `str`
     except UnicodeError:
         return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")

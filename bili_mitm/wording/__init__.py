@@ -10,6 +10,7 @@ import msgspec
 
 MARKUP = re.compile(r"<(?=[\s/\u200b-\u200f\u2060\ufeff]*+(bili(?![a-z])|system-reminder))", re.I)
 UNSAFE = re.compile(r"[^\w :@.-]")  # in an attribute
+BLOCK_ENDS = ("</bili-block>", "</bili-output>")
 QUOTATION_CHARS = 60  # what the markup of a quotation counts for
 
 
@@ -56,7 +57,7 @@ def quotation(ref: str, speaker: str, data: str, **about: str | int) -> str:
 
 def last_block(view: Sequence[object]) -> int | None:
     """Its index among the pieces of a view."""
-    blocks = (at for at, piece in enumerate(view) if isinstance(piece, str) and piece.endswith("</bili-block>"))
+    blocks = (at for at, piece in enumerate(view) if isinstance(piece, str) and piece.endswith(BLOCK_ENDS))
     return max(blocks, default=None)
 
 

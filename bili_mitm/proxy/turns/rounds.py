@@ -9,6 +9,7 @@ from aiohttp import ClientError, ClientResponse, web
 
 from bili_mitm.daemon.launch import Tally
 from bili_mitm.engine import compaction_trigger
+from bili_mitm.engine.digest_request import DigestRequest
 from bili_mitm.engine.hidden import HiddenRounds
 from bili_mitm.engine.pipeline import Begun
 from bili_mitm.engine.summary import Summary
@@ -67,6 +68,17 @@ class Rounds:
         for tally in tallies:
             tally.view_tokens += self.sent_tokens
             tally.alone_tokens += sum(self.alone_tokens or [history])
+
+    async def ask_for_digest(self, tallies: Sequence[Tally]) -> None:
+        """Runs after the client has its reply, so no one waits for it."""
+        if not (asked := await self._safely(partial(DigestRequest.after, self.turn, self.reply))):
+            return
+        reply = await ask(self.request, self.wire, self.request.url, asked.body)
+        await self._safely(partial(asked.finish, reply))
+        if reply and reply.usage.input:
+            self.worker.later(self.account.summary, self.turn.request.model, reply.usage)
+            for tally in tallies:
+                tally.view_tokens += reply.usage.input
 
     async def _summarise(self, summary: Summary) -> None:
         asked = await self._safely(summary.request)

@@ -57,6 +57,7 @@ class Service:
         # A branch's number means nothing in the archive that has replaced a damaged one.
         self._memories: dict[int | None, Engine] = {}
         self._calls = lru_cache(maxsize=1)(Calls)
+        self._digesting: set[asyncio.Task[None]] = set()
         self._indexing: asyncio.Task[None] | None = None
         self._worker.later(self._keeper.engine)
 
@@ -102,7 +103,10 @@ class Service:
         if not self._indexing or self._indexing.done():
             self._indexing = asyncio.create_task(self._index())
         try:
-            return await rounds.run(body, client)
+            response = await rounds.run(body, client)
+            self._digesting.add(task := asyncio.create_task(rounds.ask_for_digest(tallies)))
+            task.add_done_callback(self._digesting.discard)
+            return response
         finally:
             self._worker.later(rounds.count, tallies)
             self._worker.later(self._rescue.note, turn)
@@ -179,5 +183,7 @@ class Service:
     async def close(self) -> None:
         if self._indexing:
             self._indexing.cancel()
+        for task in self._digesting:
+            task.cancel()
         self._worker.later(self._keeper.close)
         await self._worker.close()
