@@ -16,6 +16,7 @@ from bili_mitm.folding import evidence, planner
 from bili_mitm.folding.layout import Budget, Layout
 from bili_mitm.folding.planner import PlanContext
 from bili_mitm.folding.shape import Shape
+from bili_mitm.folding.squeeze import squeeze
 from bili_mitm.items import Outline
 from bili_mitm.models import budgets
 from bili_mitm.models.calibration import Calibration, scale_shown
@@ -94,7 +95,11 @@ class Turn:
         layout, context = self._routed(self.layout), replace(self.next_context(), pressed=pressed)
         if not self.request.mcp_call and "compress" not in layout.tools:
             context = replace(context, compress_call="")
-        self.adopt(self._routed(planner.plan(self.shape.under(layout), self.estimated_budget, context)))
+        budget = self.estimated_budget
+        planned = self.shape.under(planner.plan(self.shape.under(layout), budget, context))
+        if planned.size > budget.ceiling:
+            planned = planned.under(planner.settled(squeeze(planned, budget, context), planned.layout, budget, context))
+        self.adopt(self._routed(planned.layout))
 
     def _routed(self, layout: Layout) -> Layout:
         """The layout with bili's tools added exactly when the request lacks them and can use them."""

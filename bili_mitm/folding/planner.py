@@ -16,7 +16,6 @@ WARY_FOR = 20  # items
 # These leave room to grow, so that one fold is not followed by another at the next step.
 WELL_UNDER = 0.95  # of the limit: where a forced fold must bring the view
 DISTILLED = 0.75  # of their shares: what words, digests and context keep when all blocks are made anew
-BARE = 0.25  # the same, when nothing else would make the view fit
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,6 @@ def plan(shape: Shape, budget: Budget, context: PlanContext) -> Layout:
     elif folding:
         shape = fold_to(shape, shape.tail(budget), budget, context)
     shape = shape.under(patches.restore_pointers(shape, context.new_from))
-    if shape.size > budget.ceiling:
-        shape = squeeze(shape, budget, context)
     if context.cold and context.cached and not context.only_if_needed and worth_an_hour(shape, budget):
         shape = shape.under(structs.replace(shape.layout, settled_for_an_hour=True))
     return settled(shape, before, budget, context)
@@ -133,18 +130,3 @@ def clip_opening(shape: Shape, budget: Budget) -> Shape:
     prompts = [at for at in range(shape.opening) if shape.history.outline(at).prompt and at != shape.request]
     excess = shape.tokens(prompts) + sum(p.growth for p in shape.layout.patches if p.at in prompts) - 2 * budget.words
     return shape.under(patches.clip(shape, prompts, excess + budget.words)) if excess > 0 else shape
-
-
-def squeeze(shape: Shape, budget: Budget, context: PlanContext) -> Shape:
-    """Make a view fit that an ordinary fold left too large, giving up as little as will do."""
-    if shape.cuts and shape.foldable(shape.frontier, shape.cuts[-1]):
-        shape = fold_to(shape, shape.cuts[-1], budget, context)
-    if shape.size > budget.ceiling:
-        shape = with_working_set(shape, "")
-    if shape.size > budget.ceiling:  # leave room for the reply, and to page the rest in
-        excess = shape.size - max(budget.limit, budget.window * 3 // 4)
-        shape = shape.under(patches.clip(shape, shape.live, excess))
-    if shape.size > budget.ceiling and shape.layout.blocks:
-        bare = replace(Allowance.of(budget, 0, BARE), vital=budget.words // 2)
-        shape = refold(shape, shape.opening, shape.frontier, bare, context)
-    return shape
