@@ -127,6 +127,11 @@ class Outline(Struct, frozen=True, gc=False):
         return bool(self.calls) or self.prompt
 
 
+def estimate_tokens(text: str) -> int:
+    """A token for every 3.75 bytes. The provider's reported usage corrects the estimate, so it need only be steady."""
+    return (len(text) if text.isascii() else len(text.encode(errors="replace"))) * 4 // 15
+
+
 def message_ref(number: int) -> str:
     return f"m{number:05}"
 

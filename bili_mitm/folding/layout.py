@@ -6,7 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct, structs
 
-from bili_mitm.items import Item, Outline, Quoted
+from bili_mitm.items import Item, Outline, Quoted, estimate_tokens
 
 TRAILS, WORKING_SET = 3000, 12_000  # the most tokens of each, at a fidelity of 1
 HOUR_WRITE_PRICE = 2
@@ -43,6 +43,10 @@ class Budget:
     nudge_growth: int
     fidelity: float  # over 1 keeps more in view, under 1 costs less
     caches_any_prefix: bool  # or only whole earlier requests, so that a fold rewrites everything
+    output_price: float = 5
+    surcharge_above: int = 0  # a request of more tokens has all its input multiplied in price; 0 if none has
+    surcharge: float = 1  # by this
+    window_is_set: bool = False  # by the user, so that it is no guess
     scale: float = 1  # the provider's tokens for each that these sizes are given in
 
     def real(self, tokens: int) -> int:
@@ -105,8 +109,7 @@ class Note(Struct, frozen=True, array_like=True):
 
     @property
     def tokens(self) -> int:
-        text = self.text + self.quote
-        return (len(text) if text.isascii() else len(text.encode())) * 2 // 7 + 5
+        return estimate_tokens(self.text) + estimate_tokens(self.quote) + 5
 
 
 class Block(Struct, frozen=True):

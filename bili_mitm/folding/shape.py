@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from bili_mitm.folding.layout import Budget, History, Layout
-from bili_mitm.items import Pin
+from bili_mitm.items import Pin, estimate_tokens
 
 # So many messages of standing context stay as messages. Older ones move into the blocks, known kinds word for word.
 RECENT_PINS, RECENT_PIN_TOKENS = 24, 12_000
@@ -34,7 +34,7 @@ class Shape:
     def size(self) -> int:
         layout = self.layout
         added = sum(block.tokens for block in layout.blocks) + sum(aside.tokens for aside in layout.asides)
-        edits = sum(patch.growth for patch in layout.patches) + len(layout.guide) // 4 + layout.working_tokens
+        edits = sum(patch.growth for patch in layout.patches) + estimate_tokens(layout.guide) + layout.working_tokens
         return self.preamble + added + edits + self.tokens(self.live)
 
     @property

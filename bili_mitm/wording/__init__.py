@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from bili_mitm.items import estimate_tokens
+
 MARKUP = re.compile(r"<(?=[\s/\u200b-\u200f\u2060\ufeff]*+(bili(?![a-z])|system-reminder))", re.I)
 UNSAFE = re.compile(r"[^\w :@.-]")  # in an attribute
 BLOCK_ENDS = ("</bili-block>", "</bili-output>")
@@ -21,7 +23,7 @@ class Tool(msgspec.Struct, frozen=True):
 
     @property
     def tokens(self) -> int:
-        return len(msgspec.json.encode(self)) * 2 // 7
+        return estimate_tokens(msgspec.json.encode(self).decode())
 
 
 @cache
