@@ -94,6 +94,8 @@ def test_a_window_can_be_a_share_of_the_models_own(load):
         ({"mitm": {"domains": ["a.test", "https://b.test"]}}, "mitm.domains is"),
         ({"mitm": {"domains": ["*.a.test"]}}, "Write host names with no scheme, port or *"),
         ({"mitm": {"domains": [["a.test"]]}}, "mitm.domains is"),
+        ({"retention": {"maxAgeDays": 0}}, "retention.maxAgeDays is 0. Write a number of days above 0"),
+        ({"retention": {"maxBytes": 500}}, 'retention.maxBytes is 500. Write a number of bytes from "1m"'),
         ({"compress": []}, "compress is []. Write an object"),
         (
             {"providers": {"http://a": {"models": {"m-1": {"context": 1}}}}},
@@ -116,6 +118,11 @@ def test_the_file_can_switch_folding_off_and_open_more_hosts(load, domains):
     loaded = load({"passthrough": True, "mitm": {"domains": domains}})
 
     assert (loaded.passthrough, loaded.mitm.domains) == (True, ("gateway.test",))
+
+
+def test_nothing_is_deleted_unless_the_file_sets_a_limit(load):
+    assert load({}).retention == config.Retention(None, None)
+    assert load({"retention": {"maxAgeDays": 90, "maxBytes": "2g"}}).retention == config.Retention(90, 2 * 10**9)
 
 
 def test_a_bad_variable_is_named(load, monkeypatch):

@@ -79,6 +79,8 @@ def proxy_rows(loaded: config.Loaded, flags: Mapping[str, object]) -> Iterator[R
         "passthrough": settings.passthrough,
         "mitm.domains": settings.mitm.domains,
         "maxHistoryBytes": settings.max_history_bytes,
+        "retention.maxAgeDays": settings.retention.max_age_days,
+        "retention.maxBytes": settings.retention.max_bytes,
     }
     for key, value in values.items():
         if flags.get(key) is None:

@@ -55,6 +55,13 @@ class Mitm(Struct, frozen=True):
     domains: tuple[str, ...] = ()  # opened as well as the providers' hosts
 
 
+class Retention(Struct, frozen=True, rename="camel"):
+    """When old conversations are deleted. With neither limit, nothing ever is."""
+
+    max_age_days: float | None = None  # since a conversation's last request
+    max_bytes: int | None = None  # of the archive
+
+
 class Setting(NamedTuple):
     value: Any
     place: str  # of the key in the file
@@ -67,6 +74,7 @@ class Config(Struct, frozen=True, rename="camel"):
     mitm: Mitm = Mitm()
     model_context_limit: int | None = None  # billion-context's older place for the window
     max_history_bytes: int = 16_000_000  # past this a launched agent is made to compact; 0: never
+    retention: Retention = Retention()
     compress: Compress = Compress()
     providers: dict[str, ProviderSection] = field(default_factory=dict)
 

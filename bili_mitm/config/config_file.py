@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 STRING = r'"(?:\\.|[^"\\])*"'
 COMMENT = re.compile(rf"{STRING}|(//[^\n]*|/\*.*?\*/)", re.S)
 LAST_COMMA = re.compile(rf"{STRING}|(,)(?=\s*[}}\]])")
-NUMBER = re.compile(r"\s*([1-9]\d{0,2}(?:[,_ ]\d{3})+|\d+(?:\.\d+)?) ?([km]?)\s*", re.I)
+NUMBER = re.compile(r"\s*([1-9]\d{0,2}(?:[,_ ]\d{3})+|\d+(?:\.\d+)?) ?([kmg]?)\s*", re.I)
 PROVIDER = re.compile(r"https?://[^/\s]\S*")
 HOST_NAME = re.compile(r"([a-z0-9]([a-z0-9-]*[a-z0-9])?\.)*[a-z]([a-z0-9-]*[a-z0-9])?")
 MODES = ("hybrid", "model", "engine")
@@ -38,7 +38,7 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def number(value: Any) -> float:
     """NaN, which passes no test, for anything else."""
     if isinstance(value, str) and (found := NUMBER.fullmatch(value)):
-        return round(float(re.sub(r"[,_ ]", "", found[1])) * {"": 1, "k": 1e3, "m": 1e6}[found[2].lower()], 9)
+        return round(float(re.sub(r"[,_ ]", "", found[1])) * {"": 1, "k": 1e3, "m": 1e6, "g": 1e9}[found[2].lower()], 9)
     return float(value) if type(value) in (int, float) and abs(value) < 2**53 else math.nan
 
 
@@ -110,12 +110,18 @@ LISTENING = {
     "host": Rule(words, 'an IP address, such as "127.0.0.1"'),
 }
 MITM: Section = {"domains": Rule(host_names, 'host names with no scheme, port or *, such as ["gateway.example.com"]')}
+RETENTION: Section = {
+    "maxAgeDays": Rule(lambda v: number(v) if number(v) > 0 else None, "a number of days above 0, such as 90"),
+    # A smaller number is more likely meant as megabytes, and would delete everything.
+    "maxBytes": Rule(whole(1_000_000), 'a number of bytes from "1m", such as "500m" or "2g"'),
+}
 FILE: Section = {
     **LISTENING,
     "passthrough": SWITCH,
     "mitm": MITM,
     WINDOW: TOKENS,
     "maxHistoryBytes": Rule(whole(0), 'a number of bytes, such as "16m", or 0 for no limit'),
+    "retention": RETENTION,
     "compress": COMPRESS,
     "providers": Named(PROVIDER, {"compress": COMPRESS, "models": MODELS}),
 }

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from bili_mitm import paths
-from bili_mitm.config.config_file import COMPRESS, FILE, MITM, MODELS, Named, Unused
+from bili_mitm.config.config_file import COMPRESS, FILE, MITM, MODELS, RETENTION, Named, Unused
 
 # billion-context's keys whose work is done another way here.
 INSTEAD = {
@@ -21,6 +21,7 @@ HOMES = (
     ("under compress", COMPRESS),
     ("at the top level", FILE),
     ("under mitm", MITM),
+    ("under retention", RETENTION),
     ("under a provider's models.<name>", MODELS.each),
 )
 LIKENESS = 0.8
