@@ -1,5 +1,7 @@
 """The errors that bili shows to its user. Each message names the cause and what to do next."""
 
+import sqlite3
+
 
 class BiliError(Exception):
     """Something the user can put right. Commands print the message alone, with no traceback."""
@@ -23,3 +25,9 @@ class ForgottenError(BiliError):
 
 class CapsuleError(BiliError):
     """Messages cannot be packed into a capsule, or a capsule is malformed, altered or too large."""
+
+
+def cause(error: Exception) -> str:
+    """Why something failed, in a few words that hold nothing of the conversation."""
+    known = getattr(error, "orig", error)  # SQLAlchemy wraps the driver's error
+    return str(known) if isinstance(known, BiliError | sqlite3.Error) else type(error).__name__

@@ -4,11 +4,17 @@ from msgspec import structs
 
 from bili_mitm.conversations import attachments, transcripts
 from bili_mitm.conversations.branches import Branch, Setting
+from bili_mitm.conversations.history import StoredHistory
 from bili_mitm.conversations.identity import Match
 from bili_mitm.engine.plan_context import plan_context, retrieval_help
+from bili_mitm.engine.summary import CHARS_PER_TOKEN_OF_WINDOW
 from bili_mitm.engine.turn import Turn
-from bili_mitm.folding.layout import Aside, Layout
+from bili_mitm.folding.layout import Aside, Layout, Patch
+from bili_mitm.folding.patches import with_patches
+from bili_mitm.folding.shape import Shape
+from bili_mitm.folding.transcript import transcript
 from bili_mitm.models import budgets, counting
+from bili_mitm.wires import WIRES
 from bili_mitm.wires.base import Purpose
 
 
@@ -39,7 +45,7 @@ def first_layout(turn: Turn, match: Match | None, *, witnessed: bool) -> Layout:
     """The layout that the planner starts from. `witnessed` is whether bili saw every reply come about."""
     layout = turn.layout
     if isinstance(match, transcripts.Source):
-        layout = transcripts.within_budget(turn, match)
+        layout = within_budget(turn, match)
     elif match and not match.shared and not turn.restless:  # the history has a past that it does not show
         text = attachments.notice(turn.branches, match, retrieval_help(turn.request))
         first_prompt = next((at for at, outline in enumerate(turn.outlines) if outline.prompt), 0)
@@ -47,3 +53,16 @@ def first_layout(turn: Turn, match: Match | None, *, witnessed: bool) -> Layout:
     if not witnessed and (layout.alters or turn.request.mcp_call):
         layout = turn.unthinking(layout)  # it was signed for a prompt that bili had no part in
     return layout
+
+
+def within_budget(turn: Turn, source: transcripts.Source) -> Layout:
+    """The layout with the branch's view in place of a transcript that is over the limit."""
+    budget, history, branch = turn.estimated_budget, turn.history, source.branch
+    if turn.size <= budget.limit:
+        return turn.layout
+    viewed = StoredHistory(branch.entries[: source.length], WIRES[branch.wire], history.archive, history.outliner)
+    layout, _ = history.archive.views.layout(branch.id, source.length)
+    view = transcript(Shape(viewed, layout, 0), len(viewed), budget.window * CHARS_PER_TOKEN_OF_WINDOW)
+    at, text = source.at, source.before + view + source.after
+    part = len(history.item(at).editable) - 1
+    return with_patches(turn.layout, [Patch(at, part, text, history.count(text) - history.tokens(at))])
