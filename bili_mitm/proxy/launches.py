@@ -31,6 +31,7 @@ class Caller:
     pid: int = 0
     memory: int | None = None
     window: int = 0
+    conversation: str = ""  # that of its latest turn, a subagent's aside: the one that a command in its shell means
 
 
 class Launches:
