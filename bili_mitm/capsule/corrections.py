@@ -12,7 +12,7 @@ from bili_mitm.capsule.merkle import merkle_root
 from bili_mitm.capsule.messages import Message, lines_of, text_of
 from bili_mitm.capsule.packing import Count, compress_context
 from bili_mitm.capsule.prompting import inject_capsule
-from bili_mitm.models.counting import rough
+from bili_mitm.items import estimate_tokens
 
 DIRECTING = (Intent.INSTRUCTION, Intent.ADDITIVE, Intent.CORRECTION)
 # With no subject in common, only these words show that a correction is aimed at the instruction just before it.
@@ -38,7 +38,7 @@ class EnrichedCapsule:
 
 
 def tagged_compress_context(
-    messages: Iterable[Message], *, session_id: str | None = None, count: Count = rough
+    messages: Iterable[Message], *, session_id: str | None = None, count: Count = estimate_tokens
 ) -> EnrichedCapsule:
     messages = list(messages)
     capsule = compress_context(messages, session_id=session_id, count=count)

@@ -12,7 +12,7 @@ from bili_mitm.capsule.merkle import merkle_root
 from bili_mitm.capsule.messages import Message, lines_of, parsed, text_of
 from bili_mitm.capsule.topics import topics_of
 from bili_mitm.errors import CapsuleError
-from bili_mitm.models.counting import rough
+from bili_mitm.items import estimate_tokens
 
 type Count = Callable[[str], int]
 
@@ -21,7 +21,9 @@ BYTES_PER_MESSAGE = 256  # of the limit, since a short line takes far more memor
 RAISE_LIMIT = "If you trust it, raise the limit with `max_bytes` or `bili import --max-mib`."
 
 
-def compress_context(messages: Iterable[Message], *, session_id: str | None = None, count: Count = rough) -> Capsule:
+def compress_context(
+    messages: Iterable[Message], *, session_id: str | None = None, count: Count = estimate_tokens
+) -> Capsule:
     """Pack the messages, losing nothing. `count` gives the tokens of a text."""
     messages = list(messages)
     if not messages:

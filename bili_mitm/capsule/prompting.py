@@ -10,8 +10,7 @@ from bili_mitm.capsule.document import Capsule
 from bili_mitm.capsule.messages import Message, lines_of, text_of
 from bili_mitm.capsule.packing import MAX_BYTES, Count, unpack_capsule
 from bili_mitm.capsule.topics import LONGEST_TOPIC, MOST_TOPICS
-from bili_mitm.items import message_ref
-from bili_mitm.models.counting import rough
+from bili_mitm.items import estimate_tokens, message_ref
 from bili_mitm.ranking import search_texts
 from bili_mitm.ranking.corpus import Texts
 
@@ -82,7 +81,7 @@ def estimate_savings(
     *,
     retrieved: Sequence[str] = (),
     usd_per_million: float = USD_PER_MILLION,
-    count: Count = rough,
+    count: Count = estimate_tokens,
 ) -> Savings:
     """What the pointer saves, less the results of `search_capsule` that are sent with it."""
     original, pointer = count(b"\n".join(lines_of(messages)).decode()), count(inject_capsule(capsule))

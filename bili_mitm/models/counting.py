@@ -7,6 +7,8 @@ from pathlib import Path
 
 import tiktoken
 
+from bili_mitm.items import estimate_tokens
+
 log = logging.getLogger(__name__)
 LONG = 12_000  # characters. An error in a shorter text is too small to matter before the provider corrects it.
 SAMPLE, SAMPLES = 250, 3  # characters; also keeps tiktoken from long runs of one character, on which it is slow
@@ -16,9 +18,7 @@ def vocabulary_folder(data_dir: Path) -> Path:
     return Path(os.environ.get("TIKTOKEN_CACHE_DIR") or data_dir / "vocabulary")
 
 
-def rough(text: str) -> int:
-    """A token for every 3.75 bytes."""
-    return (len(text) if text.isascii() else len(text.encode(errors="replace"))) * 4 // 15
+rough = estimate_tokens
 
 
 class Counter:
@@ -42,6 +42,6 @@ class Counter:
 
     def __call__(self, text: str) -> int:
         if not self.encoding or len(text) < LONG:
-            return rough(text)
+            return estimate_tokens(text)
         sample = "".join(text[at : at + SAMPLE] for at in range(0, len(text), len(text) // SAMPLES + 1))
         return len(self.encoding.encode_ordinary(sample)) * len(text) // len(sample)

@@ -11,7 +11,7 @@ from bili_mitm import (
     inject_capsule,
     search_capsule,
 )
-from bili_mitm.models.counting import rough
+from bili_mitm.items import estimate_tokens
 
 MESSAGES = [
     {"role": "user", "content": "We are moving the ledger to Postgres. The ledger must stay readable."},
@@ -28,7 +28,7 @@ def test_the_pointer_names_the_capsule_and_its_subjects_in_about_80_tokens():
     assert {"ledger", "postgres"} <= {topic.lower() for topic in CAPSULE.topics[:3]} and len(CAPSULE.topics) == 5
     for fact in ("migration", CAPSULE.capsule_id[:12], CAPSULE.compression_ratio, CAPSULE.merkle_root[:12], "Postgres"):
         assert fact in pointer
-    assert rough(pointer) <= 80
+    assert estimate_tokens(pointer) <= 80
 
 
 def test_the_fields_of_a_capsule_from_elsewhere_cannot_write_the_prompt():
@@ -97,10 +97,10 @@ def test_savings_are_the_messages_less_the_pointer_and_what_was_retrieved():
     alone = estimate_savings(MESSAGES, CAPSULE)
     searched = estimate_savings(MESSAGES, CAPSULE, retrieved=[result], usd_per_million=3)
 
-    assert alone.saved_tokens == CAPSULE.original_token_estimate - rough(inject_capsule(CAPSULE))
+    assert alone.saved_tokens == CAPSULE.original_token_estimate - estimate_tokens(inject_capsule(CAPSULE))
     assert alone.saved_percent == pytest.approx(100 * alone.saved_tokens / alone.original_tokens)
     assert alone.saved_usd == pytest.approx(alone.saved_tokens * 15e-6)
-    assert searched.saved_tokens == alone.saved_tokens - rough(result)
+    assert searched.saved_tokens == alone.saved_tokens - estimate_tokens(result)
     assert searched.saved_usd == pytest.approx(searched.saved_tokens * 3e-6)
     assert estimate_savings(MESSAGES, CAPSULE, count=len).compressed_tokens == len(inject_capsule(CAPSULE))
 
