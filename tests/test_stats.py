@@ -10,7 +10,6 @@ from bili_mitm.accounting.prices import tariff_for
 from bili_mitm.archive import Archive
 from bili_mitm.archive.spending import Kind
 from bili_mitm.config import Compress, Config
-from bili_mitm.models.facts import model_named
 from bili_mitm.simulator import Reply, Simulator
 from bili_mitm.wires.base import Usage
 from tests import clients
@@ -123,26 +122,8 @@ def test_a_price_given_later_fills_in_what_was_unknown(tmp_path):
     assert priced["with_bili"]["peak_tokens"] == 1_000_000
 
 
-@pytest.mark.parametrize(
-    ("name", "dollars"),
-    [
-        ("claude-opus-4-5-20251101", (5, 25)),
-        ("claude-opus-4-20250514", (15, 75)),
-        ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", (3, 15)),
-        ("anthropic/claude-opus-5.5", (4, 20)),
-        ("gemini-3.1-pro-preview", (2, 12)),
-        ("gemini-2.5-flash-lite", (0.1, 0.4)),
-        ("claude-opus-5-9", None),
-        ("gpt-5.5-pro", None),
-        ("gemini-2.5-flash-image", None),
-    ],
-)
-def test_a_snapshot_has_its_models_price_and_a_relative_has_none(name, dollars):
-    assert model_named(name).dollars == dollars
-
-
 def test_a_long_request_bears_its_surcharge_on_input_and_output():
-    tariff = tariff_for("gemini-2.5-pro", Compress())
+    tariff = tariff_for("gemini-3.1-pro-preview", Compress())
 
-    assert tariff.bill(Usage(200_000, output=1000)).dollars == pytest.approx(0.25 + 0.01)
-    assert tariff.bill(Usage(400_000, output=1000)).dollars == pytest.approx(1 + 0.015)
+    assert tariff.bill(Usage(200_000, output=1000)).dollars == pytest.approx(0.4 + 0.012)
+    assert tariff.bill(Usage(400_000, output=1000)).dollars == pytest.approx(1.6 + 0.018)

@@ -6,15 +6,16 @@ from urllib.parse import urlsplit
 from bili_mitm.accounting.bills import Bill
 from bili_mitm.config import Compress
 from bili_mitm.folding.layout import HOUR_WRITE_PRICE, Budget
-from bili_mitm.models.budgets import budget_for, either
-from bili_mitm.models.facts import Surcharge, model_named
+from bili_mitm.models.budgets import budget_for, dollars_for
+from bili_mitm.models.catalog import NO_SURCHARGE, Surcharge
+from bili_mitm.models.facts import model_named
 from bili_mitm.wires.base import Usage
 
 
 @dataclass(frozen=True)
 class Tariff:
     terms: Budget  # for its window and its cache rules
-    surcharge: Surcharge | None
+    surcharges: tuple[Surcharge, ...]
     dollars: tuple[float, float] | None
 
     def bill(self, usage: Usage) -> Bill:
@@ -30,15 +31,12 @@ class Tariff:
         return Bill(output_tokens=tokens, unpriced_output=tokens * self._rates(after).output).at(self.dollars)
 
     def _rates(self, size: int) -> Surcharge:
-        return self.surcharge if self.surcharge and size > self.surcharge.above else Surcharge(0, 1, 1)
+        return max((tier for tier in self.surcharges if size > tier.above), default=NO_SURCHARGE)
 
 
 def tariff_for(name: str, settings: Compress, *, cache_for_an_hour: bool = False) -> Tariff:
-    model = model_named(name)
-    input, output = model.dollars or (None, None)
-    input, output = either(settings.input_price, input), either(settings.output_price, output)
-    dollars = None if input is None or output is None else (input, output)
-    return Tariff(budget_for(name, settings, cache_for_an_hour=cache_for_an_hour), model.surcharge, dollars)
+    terms = budget_for(name, settings, cache_for_an_hour=cache_for_an_hour)
+    return Tariff(terms, model_named(name).surcharges, dollars_for(name, settings))
 
 
 def provider_of(url: str) -> str:

@@ -8,10 +8,10 @@ from typing import Any
 from msgspec import Struct, field
 
 from bili_mitm.accounting.bills import Bill, Comparison
-from bili_mitm.accounting.prices import tariff_for
 from bili_mitm.archive import Archive
 from bili_mitm.archive.spending import By, Kind, Total
 from bili_mitm.config import Config
+from bili_mitm.models.budgets import dollars_for
 
 DAYS, CONVERSATIONS = 30, 50
 
@@ -64,11 +64,13 @@ def lines(totals: Iterable[Total], config: Config) -> dict[str, Line]:
     def prices(provider: str, model: str) -> tuple[float, float] | None:
         """For what had no price when it was spent. The archive knows only the provider's host, not its path."""
         url = next((prefix for prefix in config.providers if prefix.startswith(f"{provider}/")), provider)
-        return tariff_for(model, config.compress_for(url, model)).dollars
+        return dollars_for(model, config.compress_for(url, model))
 
     found: dict[str, Line] = defaultdict(Line)
     for total in totals:
-        line, bill = found[total.key], total.bill.at(prices(total.provider, total.model))
+        line, bill = found[total.key], total.bill
+        if bill.unpriced_input or bill.unpriced_output:  # only then is the catalog worth loading
+            bill = bill.at(prices(total.provider, total.model))
         line.compared += Comparison(without_bili=bill) if total.kind is Kind.ALONE else Comparison(bill)
         line.own += bill if total.kind is Kind.OWN else Bill()
         line.models.add(total.model)

@@ -5,6 +5,7 @@ from typing import Any
 
 from bili_mitm.config import Compress
 from bili_mitm.folding.layout import HOUR_WRITE_PRICE, Budget
+from bili_mitm.models.catalog import NO_SURCHARGE
 from bili_mitm.models.facts import HOUR, model_named
 
 MOST_CONTEXT = 200_000
@@ -20,6 +21,13 @@ def share(percent: str, whole: int) -> int:
     return int(whole * float(percent.rstrip("% ")) / 100)
 
 
+def dollars_for(name: str, settings: Compress) -> tuple[float, float] | None:
+    """The price of a million tokens of input, and of output, if both are known."""
+    input, output = model_named(name).dollars or (None, None)
+    input, output = either(settings.input_price, input), either(settings.output_price, output)
+    return None if input is None or output is None else (input, output)
+
+
 def budget_for(name: str, settings: Compress, *, cache_for_an_hour: bool) -> Budget:
     model = model_named(name)
     if cache_for_an_hour:
@@ -27,6 +35,8 @@ def budget_for(name: str, settings: Compress, *, cache_for_an_hour: bool) -> Bud
     window = settings.model_context_limit or share(settings.model_context_share or "100%", model.window)
     limit = settings.max_context_limit or min(int(window * USUAL_LIMIT), MOST_CONTEXT)
     limit = share(limit, window) if isinstance(limit, str) else limit
+    input, output = dollars_for(name, settings) or (0, 0)
+    surcharge = model.surcharges[0] if model.surcharges else NO_SURCHARGE
     return Budget(
         window=window,
         limit=min(limit, int(window * HIGHEST_LIMIT)),
@@ -40,6 +50,10 @@ def budget_for(name: str, settings: Compress, *, cache_for_an_hour: bool) -> Bud
         nudge_growth=either(settings.nudge_growth_tokens, 50_000),
         fidelity=either(settings.fidelity, 1),
         caches_any_prefix=model.caches_any_prefix,
+        output_price=output / input if input else Budget.output_price,
+        surcharge_above=surcharge.above,
+        surcharge=surcharge.input,
+        window_is_set=bool(settings.model_context_limit),
     )
 
 
@@ -53,6 +67,6 @@ def within(budget: Budget, window: int | None) -> Budget:
 
 def in_estimates(budget: Budget, scale: float) -> Budget:
     """The budget in bili's estimated tokens, where the provider counts `scale` for each."""
-    sizes = ("window", "limit", "tail_tokens", "nudge_growth")
+    sizes = ("window", "limit", "tail_tokens", "nudge_growth", "surcharge_above")
     scaled: dict[str, Any] = {name: int(getattr(budget, name) / scale) for name in sizes}
     return replace(budget, scale=scale, **scaled)

@@ -1,95 +1,90 @@
-"""What differs by model, in one table. The config overrides it, and overflow errors correct it."""
+"""What differs by model. Prices and windows come from the catalog, and the tables here hold what that lacks.
+
+The config overrides both. Patterns are matched against the catalog's spelling of a name, which has dashes for dots.
+"""
 
 import re
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, NamedTuple
+
+from bili_mitm.models import catalog
+from bili_mitm.models.catalog import Surcharge
 
 HOUR = 3600
-SNAPSHOT = r"([-@]\d{8}|-\d{4}-\d\d-\d\d|-preview(-[\w-]+)?|-latest|-v\d(:\d)?|\[1m])*$"
-
-
-class Surcharge(NamedTuple):
-    """A request with more input than `above` has all its input and output multiplied in price."""
-
-    above: int
-    input: float
-    output: float
+PRICE_PERIOD = 1800  # seconds. Prices change by date, and DeepSeek's by the time of day, always on the half hour.
+USUAL_WINDOW, LONG_WINDOW, CODEX_WINDOW, GEMINI_WINDOW = 200_000, 1_000_000, 272_000, 1_048_576
 
 
 @dataclass(frozen=True)
 class Model:
-    pattern: str
-    window: int = 200_000
+    window: int = USUAL_WINDOW
     read_price: float = 0.1  # of a cached token, where an uncached one costs 1
     write_price: float = 1.25
     cache_lifetime: int = 300
-    binds_thinking: bool = True  # its signatures cover all that came before
+    binds_thinking: bool = False  # its signatures cover all that came before
     caches_any_prefix: bool = True  # or only earlier requests as a whole, so that a fold has all of it written again
-    surcharge: Surcharge | None = None
+    surcharges: tuple[Surcharge, ...] = ()  # smallest threshold first
     dollars: tuple[float, float] | None = None  # for a million tokens of input, and of output
 
-    def at(self, name: str, input: float, output: float, **differences: Any) -> "Model":
-        """One model of this family. The whole name must match, so that no new model inherits an old price."""
-        return replace(self, pattern=f"(?:{name}){SNAPSHOT}", dollars=(input, output), **differences)
 
+CLAUDE = r"claude|\b(opus|sonnet|haiku|fable|mythos)\b"
+CLAUDE_FROM_5 = r"claude-([a-z]+-)?[5-9]\b"
+GPT_FROM_5_6 = r"gpt-(5-[6-9]|[6-9])\b"
 
-FABLE = Model(r"claude-fable", 1_000_000, read_price=0.025)
-OPUS = Model(r"claude-opus-(5[-.][5-9]|[6-9])", 1_000_000, read_price=0.05)
-CLAUDE_5 = Model(r"claude-(opus|sonnet|haiku)-5", 1_000_000)
-CLAUDE_4 = Model(r"claude-(3|(opus|sonnet|haiku)-4)", binds_thinking=False)
-GPT_6 = Model(r"gpt-(5\.[6-9]|[6-9])", 272_000, cache_lifetime=1800, binds_thinking=False)
-GPT_6 = replace(GPT_6, caches_any_prefix=False, surcharge=Surcharge(272_000, 2, 1.5))
-GPT_5 = Model(r"gpt-5|codex", 272_000, write_price=1, cache_lifetime=HOUR, binds_thinking=False)
-GEMINI = replace(GPT_5, pattern=r"gemini", window=1_048_576)
+# Each family's cache rules, and the window and cache prices to assume where the catalog has none. First match applies.
+FAMILIES = (
+    (CLAUDE_FROM_5, Model(LONG_WINDOW)),
+    (GPT_FROM_5_6, Model(CODEX_WINDOW, cache_lifetime=1800, caches_any_prefix=False)),
+    (r"gpt-5|codex", Model(CODEX_WINDOW, write_price=1, cache_lifetime=HOUR)),
+    (r"gpt-4|deepseek", Model(write_price=1, cache_lifetime=HOUR)),
+    (r"gemini", Model(GEMINI_WINDOW, write_price=1, cache_lifetime=HOUR)),
+    (r"", Model()),
+)
 
-# docs/savings.md gives the source of each figure. The first match applies.
-MODELS = (
-    FABLE.at(r"claude-fable-5[-.]2", 8, 40),
-    FABLE.at(r"claude-fable-5[-.]1", 10, 50),
-    FABLE.at(r"claude-fable-5", 10, 50, read_price=0.1),
-    FABLE,
-    OPUS.at(r"claude-opus-5[-.][56]", 4, 20),
-    OPUS,
-    CLAUDE_5.at(r"claude-opus-5", 5, 25),
-    CLAUDE_5.at(r"claude-sonnet-5([-.]5)?", 2, 10),
-    CLAUDE_5.at(r"claude-haiku-5[-.]5", 0.1, 0.5, surcharge=Surcharge(100_000, 5, 5)),
-    CLAUDE_5,
-    CLAUDE_4.at(r"claude-opus-4[-.][5-8]", 5, 25),
-    CLAUDE_4.at(r"claude-opus-4([-.][01])?", 15, 75),
-    CLAUDE_4.at(r"claude-sonnet-4([-.][056])?", 3, 15),
-    CLAUDE_4.at(r"claude-haiku-4[-.]5", 1, 5),
-    CLAUDE_4,
-    GPT_6.at(r"gpt-6\.[23]-astra", 8, 40, read_price=0.05),
-    GPT_6.at(r"gpt-6\.[12]-sol", 2, 10, read_price=0.05),
-    GPT_6.at(r"gpt-6\.1-terra", 1, 5, read_price=0.05),
-    GPT_6.at(r"gpt-6-astra", 10, 50),
-    GPT_6.at(r"gpt-6-sol", 2, 10),
-    GPT_6.at(r"gpt-5\.6(-sol)?", 4, 20),
-    GPT_6.at(r"gpt-5\.6-terra", 2, 12),
-    GPT_6.at(r"gpt-5\.6-luna", 0.2, 1.2),
-    GPT_6,
-    GPT_5.at(r"gpt-5\.5", 5, 30),
-    GPT_5.at(r"gpt-5\.4", 2.5, 15),
-    GPT_5.at(r"gpt-5\.4-mini", 0.75, 4.5),
-    GPT_5.at(r"gpt-5\.[23]-codex|gpt-5\.2", 1.75, 14),
-    GPT_5.at(r"gpt-5(\.1)?", 1.25, 10),
-    GPT_5,
-    replace(GPT_5, pattern=r"gpt-4\.1", window=1_000_000, read_price=0.25),
-    replace(GPT_5, pattern=r"gpt-4o", window=128_000, read_price=0.5),
-    replace(GEMINI, pattern=r"gemini-[4-9]", read_price=0.05),
-    GEMINI.at(r"gemini-3\.[6-8]-flash", 1.5, 7.5),
-    GEMINI.at(r"gemini-3\.5-flash", 1.5, 9),
-    GEMINI.at(r"gemini-3(\.1)?-pro", 2, 12, surcharge=Surcharge(200_000, 2, 1.5)),
-    GEMINI.at(r"gemini-3\.1-flash-lite", 0.25, 1.5),
-    GEMINI.at(r"gemini-2\.5-pro", 1.25, 10, surcharge=Surcharge(200_000, 2, 1.5)),
-    GEMINI.at(r"gemini-2\.5-flash", 0.3, 2.5),
-    GEMINI.at(r"gemini-2\.5-flash-lite", 0.1, 0.4),
-    GEMINI,
-    Model(r""),
+# Whether a model binds its thinking to the prefix. The first match applies, so any Claude not named here does.
+SIGNATURE_RULES = (
+    (r"claude-([23]\b|4(-[0-8])?-[a-z]|(opus|sonnet|haiku)-(3|4(-[0-8])?(?!-?\d))\b)", False),
+    (r"claude-((opus|sonnet|fable)-5(-0)?|5-(opus|sonnet|fable))(?!-?\d)", False),
+    (CLAUDE, True),
+    (r"gpt-(6-([2-9]|\d\d)|[7-9])\b", True),
+    (r"", False),
 )
 
 
-@lru_cache
 def model_named(name: str) -> Model:
-    return next(model for model in MODELS if re.search(model.pattern, name))
+    """With the prices that are in force now."""
+    return _model_at(name, int(time.time()) // PRICE_PERIOD * PRICE_PERIOD)
+
+
+def agent_window(wire: str, name: str, headers: Mapping[str, str]) -> int:
+    """The window that the wire's own agent assumes, and compacts by. It is often smaller than the model's."""
+    if wire == "anthropic":
+        asked = "context-1m" in headers.get("anthropic-beta", "") or _asks_for_long_window(name)
+        return LONG_WINDOW if asked or re.search(CLAUDE_FROM_5, catalog.spellings(name)[-1]) else USUAL_WINDOW
+    return {"responses": CODEX_WINDOW, "gemini": GEMINI_WINDOW}.get(wire) or model_named(name).window
+
+
+@lru_cache
+def _model_at(name: str, moment: int) -> Model:
+    family = _first_match(FAMILIES, name)
+    window = max(catalog.window_of(name) or family.window, LONG_WINDOW if _asks_for_long_window(name) else 0)
+    model = replace(family, window=window, binds_thinking=_first_match(SIGNATURE_RULES, name))
+    if not (prices := catalog.prices_of(name, datetime.fromtimestamp(moment, UTC))):
+        return model
+    # Where a family caches for free, a listed price for writes is a fee for storage that no agent asks for.
+    write = 1 if family.write_price == 1 else max(prices.write, 1)
+    return replace(
+        model, read_price=prices.read, write_price=write, surcharges=prices.surcharges, dollars=prices.dollars
+    )
+
+
+def _first_match[T](table: tuple[tuple[str, T], ...], name: str) -> T:
+    spelling = catalog.spellings(name)[-1]
+    return next(value for pattern, value in table if re.search(pattern, spelling))
+
+
+def _asks_for_long_window(name: str) -> bool:
+    return name.lower().endswith("[1m]")
