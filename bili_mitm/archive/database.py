@@ -1,7 +1,8 @@
-"""Opens the archive."""
+"""The connection to the archive, its transactions, and the packing of the values in its rows."""
 
 import sqlite3
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -13,7 +14,8 @@ from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.pool import NullPool
 
-from bili_mitm.archive import damage, migrations, schema
+from bili_mitm.archive import damage, migrations, schema, sqlite
+from bili_mitm.archive.denylist import Denylist
 from bili_mitm.errors import ArchiveError
 
 if sys.version_info >= (3, 14):
@@ -23,6 +25,9 @@ else:
 
 FILE = "archive.sqlite3"
 WAIT_SECONDS = 2  # for another process's lock
+PATIENT_SECONDS = 120  # the same, in a job that no request waits for
+IN_USE_SECONDS = 5  # after another connection's commit, more are expected for so long
+REST = 4  # how many times as long as it held the lock a job then leaves it to others
 
 
 def shrink(data: bytes | memoryview, base: bytes = b"") -> bytes:
@@ -48,7 +53,10 @@ class Database:
     def __init__(self, folder: Path, wait: float = WAIT_SECONDS) -> None:
         self.path = folder / FILE
         self.damaged = False  # SQLite has said so
-        self._waits = bool(wait)
+        self.denylist = Denylist()
+        self._timeout, self._usual_timeout = wait, max(wait, WAIT_SECONDS)
+        self._held = 0.0  # seconds with the write lock since the last `give_way`
+        self._others_version, self._others_seen = 0, 0.0
         url = URL.create("sqlite", database=str(self.path))
         engine = create_engine(
             url,
@@ -69,18 +77,17 @@ class Database:
             raise ArchiveError(f"cannot open the archive {self.path}: {getattr(error, 'orig', error)}") from error
 
     def _prepare(self) -> None:
+        sqlite.prepare_connection(self.rows)
         if self._version() < schema.VERSION:
-            self.sql("PRAGMA journal_mode = WAL")
+            sqlite.prepare_file(self.rows)
             with self.writing():
                 migrations.upgrade(self.connection, self._version())
-        # A commit outlives a crash of bili. After a power cut the client's history brings the last items again.
-        self.sql("PRAGMA synchronous = NORMAL")
 
     def _version(self) -> int:
-        [(version,)] = self.rows("PRAGMA user_version")
+        version = sqlite.schema_version(self.rows)
         if version > schema.VERSION:
             raise ArchiveError(f"the archive {self.path} was written by a newer bili. Upgrade bili to open it.")
-        return int(version)
+        return version
 
     def check(self) -> None:
         if self.damaged:
@@ -94,13 +101,28 @@ class Database:
         code = getattr(error, "sqlite_errorcode", None)
         self.damaged |= code in damage.CODES
         if code == sqlite3.SQLITE_BUSY:
-            self._set_waiting(False)
+            # A lock that has outlasted one wait is not waited for again, since all conversations share this thread.
+            self._set_timeout(0)
 
-    def _set_waiting(self, waits: bool) -> None:
-        """A lock that has outlasted one wait is not waited for again, since all conversations share this thread."""
-        if waits != self._waits:
-            self._waits = waits
-            self._driver.execute(f"PRAGMA busy_timeout = {WAIT_SECONDS * 1000 * waits}")
+    def _set_timeout(self, seconds: float) -> None:
+        if seconds != self._timeout:
+            self._timeout = seconds
+            sqlite.set_lock_timeout(self.rows, seconds)
+
+    @contextmanager
+    def waiting(self, seconds: float = PATIENT_SECONDS) -> Iterator[None]:
+        """Within this, wait so long for another process's lock."""
+        usual, self._usual_timeout = self._usual_timeout, seconds
+        self._set_timeout(seconds)
+        try:
+            yield
+        finally:
+            self._usual_timeout = usual
+            self._set_timeout(usual)
+
+    def data_version(self) -> int:
+        """A number that changes whenever another connection commits."""
+        return sqlite.data_version(self.rows)
 
     def sql(self, statement: str, parameters: Any = ()) -> Any:
         return self.connection.exec_driver_sql(statement, parameters)
@@ -124,12 +146,27 @@ class Database:
         if driver.in_transaction:
             yield
             return
-        self.rows("BEGIN IMMEDIATE")
+        self.rows(sqlite.BEGIN_WRITING)
+        began = time.monotonic()
         with driver:
-            self._set_waiting(True)
+            self._set_timeout(self._usual_timeout)
             self._version()  # a newer bili may have migrated the archive since it was opened
             yield
             self.rows("COMMIT")
+        self._held += time.monotonic() - began
+
+    def give_way(self) -> None:
+        """Call it between the short transactions of a long job, so that a proxy's requests do not wait for the job.
+
+        SQLite keeps no queue for its lock, so a job that took it again at once would shut the others out. And whoever
+        commits to a long log must checkpoint it, so the job does that itself.
+        """
+        held, self._held, now = self._held, 0, time.monotonic()
+        sqlite.checkpoint(self.rows)
+        if (version := self.data_version()) != self._others_version:
+            self._others_version, self._others_seen = version, now if self._others_version else 0
+        rest = held * (REST if now - self._others_seen < IN_USE_SECONDS else 1 / REST)
+        time.sleep(max(0, now + rest - time.monotonic()))
 
     def close(self) -> None:
         self.connection.close()

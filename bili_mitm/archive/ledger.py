@@ -8,10 +8,11 @@ from sqlalchemy import bindparam, func, insert, select
 
 from bili_mitm.archive.database import Database
 from bili_mitm.archive.schema import FORGOTTEN, branches, conversations, samples, usage
+from bili_mitm.archive.sqlite import upsert
 from bili_mitm.archive.store import Store
 from bili_mitm.errors import BiliError
 
-_NOTE = insert(usage).prefix_with("OR REPLACE")
+_NOTE = upsert(usage)
 _LAST = select(usage).where(usage.c.conversation == bindparam("conversation"))
 _SAMPLE = insert(samples)
 _STAMP = """

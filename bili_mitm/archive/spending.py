@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 
 from msgspec import structs
 from sqlalchemy import ColumnElement, func, literal, select, true
-from sqlalchemy.dialects.sqlite import insert
 
 from bili_mitm.accounting.bills import Bill
 from bili_mitm.archive.database import Database
 from bili_mitm.archive.schema import spending
+from bili_mitm.archive.sqlite import greatest, insert
 
 PEAK = "peak_tokens"
 FIGURES = [spending.c[name] for name in Bill.__struct_fields__]
@@ -20,7 +20,7 @@ _INSERT = insert(spending)
 _ADD = _INSERT.on_conflict_do_update(
     index_elements=spending.primary_key,
     set_={
-        old: func.max(old, _INSERT.excluded[PEAK]) if old.name == PEAK else old + _INSERT.excluded[old.name]
+        old: greatest(old, _INSERT.excluded[PEAK]) if old.name == PEAK else old + _INSERT.excluded[old.name]
         for old in FIGURES
     }
     | {spending.c.updated: _INSERT.excluded.updated},
