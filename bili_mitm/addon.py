@@ -1,5 +1,5 @@
 """The script for a mitmproxy of your own: `mitmdump -s` this file."""
 
-from bili_mitm.proxy.guest import Guest
+from bili_mitm.proxy.embedded import Embedded
 
-addons = [Guest()]
+addons = [Embedded()]

@@ -2,23 +2,19 @@
 
 import json
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-type Table = dict[str, Any]
+from launchers import jsonc
 
-_STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
-_STRING_OR_LAST_COMMA = re.compile(r'("(?:\\.|[^"\\])*")|,(?=\s*[]}])', re.DOTALL)
+type Table = dict[str, Any]
 
 
 def parse_json(text: str, *, comments: bool = False) -> Table | None:
     """With `comments`, a comma may also follow the last member, as in JSONC."""
-    if comments:
-        text = _STRING_OR_LAST_COMMA.sub(r"\1", _STRING_OR_COMMENT.sub(r"\1", text))
     try:
-        return table(json.loads(text))
+        return table(jsonc.loads(text) if comments else json.loads(text))
     except ValueError:
         return None
 

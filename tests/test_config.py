@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from bili_mitm import config
-from bili_mitm.config.config_file import COMPRESS, FILE
+from bili_mitm.config.file import COMPRESS, FILE
 from bili_mitm.errors import ConfigError
 from bili_mitm.models.budgets import budget_for
 from tests.scene import command
@@ -31,7 +31,7 @@ def budget(loaded, url="https://api.example/v1/messages", model="claude-sonnet-4
 def test_the_defaults_come_from_the_model(load):
     assert (budget(load({})).window, budget(load({})).limit) == (200_000, 150_000)
     assert budget(load({}), model="claude-opus-5-6").limit == 200_000
-    assert budget(load({}), model="never-heard-of").binds_thinking
+    assert budget(load({}), model="claude-never-heard-of").binds_thinking
 
 
 def test_a_model_beats_its_provider_which_beats_the_top_level(load):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from bili_mitm.daemon import footing
+from bili_mitm.daemon import ca
 
 
 def sources(own: Sequence[str]) -> list[str]:
@@ -22,4 +22,4 @@ def sources(own: Sequence[str]) -> list[str]:
 def _keychain() -> list[str]:
     from certs.stores import macos
 
-    return macos.added_roots(footing.ca_folder())
+    return macos.added_roots(ca.folder())

@@ -11,7 +11,7 @@ import certs
 from bili_mitm.cli import ca_status, terminal
 from bili_mitm.cli.consent import ask, show
 from bili_mitm.config.hosts import opened_hosts
-from bili_mitm.daemon import footing, state
+from bili_mitm.daemon import ca, state
 from bili_mitm.daemon.records import Record
 from bili_mitm.errors import BiliError
 from bili_mitm.plugins import plans
@@ -43,7 +43,7 @@ def install(authority: Authority, kinds: Collection[str], *, agreed: bool, dry_r
 
 def uninstall(kinds: Collection[str], *, strangers: bool, agreed: bool, dry_run: bool) -> None:
     _refuse_sudo()
-    found = survey(footing.quiet_authority(opened_hosts()))  # any CA will do, so a broken config is no obstacle
+    found = survey(ca.quiet_authority(opened_hosts()))  # any CA will do, so a broken config is no obstacle
     chosen = found.of_kinds(kinds)
 
     def plan(now: Survey) -> list[Change]:
@@ -69,7 +69,7 @@ def rotate(authority: Authority, *, agreed: bool, force: bool) -> None:
         )
     show(ca_status.describe(authority), "", "This deletes its key for good, and that of every earlier CA.")
     ask("Rotate?", agreed=agreed, otherwise="stopped")
-    certs.rotate(footing.ca_folder(), [authority, *(theirs for _, theirs in running)], _bundles())
+    certs.rotate(ca.folder(), [authority, *(theirs for _, theirs in running)], _bundles())
     show("", "The new CA is " + ca_status.describe(authority), "")
     show(*(f"The proxy at {record.url} uses a new key from its next connection on." for record, _ in running))
     show("Restart the programs that have loaded the old CA, such as editors and agents with the plugin.")
@@ -82,7 +82,7 @@ def rotate(authority: Authority, *, agreed: bool, force: bool) -> None:
 def _bundles() -> list[Path]:
     """Those of `bili env` and of the plugins, which a program reads before bili could bring them up to date."""
     plugins = (plans.plugin_for(name).folder / CA_FILE for name in PLUGINS)
-    return [*footing.ca_folder().glob("env-*.pem"), *filter(Path.exists, plugins)]
+    return [*ca.folder().glob("env-*.pem"), *filter(Path.exists, plugins)]
 
 
 def _agents(record: Record) -> int:

@@ -11,7 +11,7 @@ from bili_mitm import config
 from bili_mitm.cli import terminal
 from bili_mitm.config import Config
 from bili_mitm.config.hosts import VERTEX_HOSTS, opened_hosts
-from bili_mitm.daemon import footing, records
+from bili_mitm.daemon import ca, records
 from bili_mitm.daemon.records import Record
 from certs import Authority
 from certs.installation import Holding, Survey, survey
@@ -45,12 +45,12 @@ class Status(msgspec.Struct):
 
 def current(config_file: Path | None = None, domains: Sequence[str] = ()) -> Authority:
     """The CA that a proxy would sign with, made if need be."""
-    return footing.quiet_authority(_hosts(config.load(config_file), domains))
+    return ca.quiet_authority(_hosts(config.load(config_file), domains))
 
 
 def existing() -> Status | None:
     """For `bili doctor`: it makes no CA. None if there is no sound one yet."""
-    authority = certs.locate(footing.ca_folder(), _hosts(config.read().config, ()))
+    authority = certs.locate(ca.folder(), _hosts(config.read().config, ()))
     return status(survey(authority)) if authority.is_sound() else None
 
 
@@ -151,4 +151,4 @@ def _shortfall(found: Survey, holding: Holding) -> str | None:
         return None
     if found.name in holding.entries:
         return "the CA is only half installed"
-    return footing.shortfall(found.authority, [found.own[name] for name in found.earlier_in(holding)])
+    return ca.shortfall(found.authority, [found.own[name] for name in found.earlier_in(holding)])

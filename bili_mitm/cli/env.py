@@ -11,7 +11,7 @@ import msgspec
 from bili_mitm import config, paths
 from bili_mitm.cli import bundles, shells, terminal
 from bili_mitm.config.hosts import opened_hosts
-from bili_mitm.daemon import footing
+from bili_mitm.daemon import ca
 from bili_mitm.daemon.launch import Launch, Network
 from bili_mitm.daemon.lease import running_proxy
 from bili_mitm.daemon.records import Record
@@ -66,7 +66,7 @@ def _route() -> tuple[Record, Route]:
         prefix=f"{record.url}/bili/~{label}/",
         trust=partial(_trust, ours),
         mcp_command=(),
-        folder=footing.ca_folder(),
+        folder=ca.folder(),
         hosts=hosts,
         passthrough=settings.passthrough,
     )
@@ -89,5 +89,5 @@ def _register(record: Record, settings: config.Config) -> str:
 
 def _trust(ours: Sequence[str], own: Sequence[str]) -> str:
     """Named for its sources and not its content, so that a path pasted into an editor's settings stays right."""
-    path = footing.ca_folder() / f"env-{fingerprint(os.fsencode(os.pathsep.join(own)))}.pem"
+    path = ca.folder() / f"env-{fingerprint(os.fsencode(os.pathsep.join(own)))}.pem"
     return str(keep(path, joined([*ours, *bundles.sources(own)])))

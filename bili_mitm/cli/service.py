@@ -5,7 +5,7 @@ import time
 
 from bili_mitm import config
 from bili_mitm.cli import progress
-from bili_mitm.daemon import control, standing
+from bili_mitm.daemon import control, shared_port
 from bili_mitm.daemon.records import Record
 from bili_mitm.errors import BiliError
 from bili_mitm.plugins import service
@@ -14,13 +14,13 @@ START_SECONDS = 30
 
 
 def install() -> None:
-    manager, port = service.manager(), standing.choose(config.load().port)
-    if (before := standing.proxy_on(port)) and not before.background and not manager.file.exists():
+    manager, port = service.manager(), shared_port.choose(config.load().port)
+    if (before := shared_port.proxy_on(port)) and not before.background and not manager.file.exists():
         raise BiliError(f"`bili start` is running on port {port}. Stop it first.")
     print(f"Writing {manager.file}, and running:", *(f"  {shlex.join(each)}" for each in manager.starting), sep="\n")
     with progress.working("Starting the service"):
         service.install(manager, port)
-        standing.claim(port, manager.file)
+        shared_port.claim(port, manager.file)
         record = _started(port, before)
     print(f"bili is running at {record.url}, and {manager.title} starts it whenever you log in.")
 
@@ -37,7 +37,7 @@ def remove() -> None:
 def _started(port: int, before: Record | None) -> Record:
     deadline = time.monotonic() + START_SECONDS
     while time.monotonic() < deadline:
-        if (record := standing.proxy_on(port)) and record != before and not record.background:
+        if (record := shared_port.proxy_on(port)) and record != before and not record.background:
             return record
         time.sleep(control.POLL_SECONDS)
     raise BiliError(f"the service is installed, but is not up after {START_SECONDS} s. See `bili service status`.")

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from bili_mitm import config
 from bili_mitm.cli import terminal
 from bili_mitm.config import Compress, Config
-from bili_mitm.config.config_file import COMPRESS, PROVIDER, within
-from bili_mitm.config.config_notices import notices
+from bili_mitm.config.file import COMPRESS, PROVIDER, within
+from bili_mitm.config.notices import notices
 from bili_mitm.errors import BiliError
 from bili_mitm.models.budgets import budget_for
 from bili_mitm.models.facts import model_named

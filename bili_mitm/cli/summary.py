@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bili_mitm import paths
 from bili_mitm.cli.terminal import count, tokens
-from bili_mitm.config.config_file import HOST_NAME
+from bili_mitm.config.file import HOST_NAME
 from bili_mitm.daemon.launch import Tally
 from launchers import Agent
 

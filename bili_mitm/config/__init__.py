@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Struct, field
 
 from bili_mitm import paths
-from bili_mitm.config import config_file
-from bili_mitm.config.config_file import SHARE, WINDOW, share_apart, within
+from bili_mitm.config import file
+from bili_mitm.config.file import SHARE, WINDOW, share_apart, within
 from bili_mitm.errors import ConfigError
 
 
@@ -94,7 +94,7 @@ class Config(Struct, frozen=True, rename="camel"):
         if window.value:
             limit, place = found.get(WINDOW, window)
             if isinstance(limit, str):
-                limit = max(config_file.LEAST_WINDOW, int(window.value * float(limit[:-1]) / 100))
+                limit = max(file.LEAST_WINDOW, int(window.value * float(limit[:-1]) / 100))
             found[WINDOW] = Setting(limit, place)
         return found
 
@@ -111,18 +111,16 @@ class Loaded(NamedTuple):
     config: Config
     path: Path
     sources: dict[str, str]  # of the top-level keys that are not left to their defaults
-    unused: list[config_file.Unused]
+    unused: list[file.Unused]
 
 
 def read(path: Path | None = None) -> Loaded:
     """Read the config file, and let BILI_PORT and BILI_HOST override it. Only the default file may be absent."""
     named = path or os.environ.get("BILI_CONFIG_FILE")
-    path, check = path or paths.config_file(), config_file.Check()
+    path, check = path or paths.config_file(), file.Check()
     refusal = f"cannot use the config file {path}"
     try:
-        given = check.value(
-            "", config_file.decode(path.read_bytes() if named or path.exists() else b""), config_file.FILE
-        )
+        given = check.value("", file.decode(path.read_bytes() if named or path.exists() else b""), file.FILE)
     except OSError as error:
         raise ConfigError(f"{refusal}: {error.strerror}. --config or BILI_CONFIG_FILE names another.") from error
     except json.JSONDecodeError as error:
@@ -134,7 +132,7 @@ def read(path: Path | None = None) -> Loaded:
     if check.errors:
         raise ConfigError("\n  ".join([f"{refusal}:", *check.errors]))
     sources = dict.fromkeys(given, "file")
-    for key, rule in config_file.LISTENING.items():
+    for key, rule in file.LISTENING.items():
         if text := os.environ.get(variable := f"BILI_{key.upper()}"):
             given[key], sources[key] = check.value(variable, text, rule), f"environment: {variable}"
     if check.errors:
@@ -146,7 +144,7 @@ def load(path: Path | None = None) -> Config:
     """The settings for a command that starts work. What the file holds in vain is said once."""
     loaded = read(path)
     if loaded.unused:
-        from bili_mitm.config import config_notices
+        from bili_mitm.config import notices
 
-        config_notices.say_once(loaded.path, loaded.unused)
+        notices.say_once(loaded.path, loaded.unused)
     return loaded.config

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bili_mitm import config
-from bili_mitm.config.config_file import HOST_NAME
+from bili_mitm.config.file import HOST_NAME
 from bili_mitm.errors import BiliError
 
 # `us-east5-aiplatform.googleapis.com` is no subdomain of `aiplatform.googleapis.com`, and a name constraint takes

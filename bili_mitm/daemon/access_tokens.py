@@ -11,7 +11,7 @@ from bili_mitm.errors import BiliError
 PREFIX = "bili_"
 NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,31}")
 TOKEN = re.compile(rf"{PREFIX}(?P<name>{NAME.pattern})_[0-9a-f]{{48}}")
-DIGEST = "token.sha256"
+HASH_FILE = "token.sha256"
 
 
 def folder(name: str = "") -> Path:
@@ -20,7 +20,7 @@ def folder(name: str = "") -> Path:
 
 
 def names() -> list[str]:
-    return sorted(file.parent.name for file in folder().glob(f"*/{DIGEST}"))
+    return sorted(file.parent.name for file in folder().glob(f"*/{HASH_FILE}"))
 
 
 def add(name: str) -> str:
@@ -31,8 +31,8 @@ def add(name: str) -> str:
     try:
         folder().mkdir(mode=0o700, exist_ok=True)
         folder(name).mkdir(mode=0o700)
-        (folder(name) / DIGEST).touch(mode=0o600)
-        (folder(name) / DIGEST).write_bytes(_digest(token))
+        (folder(name) / HASH_FILE).touch(mode=0o600)
+        (folder(name) / HASH_FILE).write_bytes(_hash(token))
     except FileExistsError:
         raise BiliError(
             f"the name {name} is taken, and a new token must not see the conversations in {folder(name)}. "
@@ -46,7 +46,7 @@ def add(name: str) -> str:
 def revoke(name: str) -> None:
     if name not in names():
         raise BiliError(f"no token has the name {name!r}. `bili token list` lists them.")
-    (folder(name) / DIGEST).unlink()
+    (folder(name) / HASH_FILE).unlink()
 
 
 def holder(token: str) -> str | None:
@@ -54,11 +54,11 @@ def holder(token: str) -> str | None:
     if not (match := TOKEN.fullmatch(token)):
         return None
     try:
-        known = (folder(match["name"]) / DIGEST).read_bytes()
+        known = (folder(match["name"]) / HASH_FILE).read_bytes()
     except OSError:
         return None
-    return match["name"] if secrets.compare_digest(known, _digest(token)) else None
+    return match["name"] if secrets.compare_digest(known, _hash(token)) else None
 
 
-def _digest(token: str) -> bytes:
+def _hash(token: str) -> bytes:
     return hashlib.sha256(token.encode()).hexdigest().encode()

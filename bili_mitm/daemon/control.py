@@ -1,5 +1,6 @@
 """Starts and stops proxy processes."""
 
+import errno
 import fcntl
 import os
 import signal
@@ -13,13 +14,30 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from bili_mitm import paths
-from bili_mitm.daemon import footing, handover, records
+from bili_mitm.daemon import handover, records
 from bili_mitm.daemon.launch import Launch
 from bili_mitm.daemon.records import ProxyError, Record
+from bili_mitm.errors import BiliError
 
 START_SECONDS = 60.0
 STOP_SECONDS = 10.0
 POLL_SECONDS = 0.02
+
+
+def listen(host: str, port: int, *, or_any_port: bool) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        if port and or_any_port:
+            return listen(host, 0, or_any_port=False)
+        if error.errno == errno.EADDRINUSE:
+            raise BiliError(
+                f"port {port} is taken. If bili has it, `bili stop` frees it; or choose another with --port."
+            ) from error
+        raise BiliError(f"cannot listen on {host}, port {port}: {error.strerror}") from error
+    # asyncio sets this only on sockets of its own making. Accepted connections inherit it.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 @contextmanager
@@ -79,7 +97,7 @@ class Starting:
 
 def start() -> Record:
     """Start a background proxy on a free port, and wait until it is ready."""
-    return Starting(footing.listen(records.HOST, 0, or_any_port=False), {}, None).ready()
+    return Starting(listen(records.HOST, 0, or_any_port=False), {}, None).ready()
 
 
 def stop(record: Record) -> None:

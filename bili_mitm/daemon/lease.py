@@ -10,7 +10,7 @@ from contextlib import suppress
 import msgspec
 
 from bili_mitm.config import Config
-from bili_mitm.daemon import build, control, footing, records
+from bili_mitm.daemon import build, ca, control, records
 from bili_mitm.daemon.control import Starting
 from bili_mitm.daemon.launch import Launch, Network, Tally
 from bili_mitm.daemon.records import ProxyError, Record
@@ -38,8 +38,8 @@ class Lease:
 
         def start(turn: int | None) -> Starting:
             try:
-                self.ca_file = str(footing.authority(hosts).cert_file)
-                listener = footing.listen(records.HOST, port, or_any_port=True)
+                self.ca_file = str(ca.authority(hosts).cert_file)
+                listener = control.listen(records.HOST, port, or_any_port=True)
             except BiliError as error:
                 raise ProxyError(f"the proxy could not start: {error}") from error
             return Starting(listener, {self.id: self._launch_for(background=True)}, turn)
@@ -96,7 +96,7 @@ class Lease:
 
     def _restart(self, turn: int | None) -> Record:
         try:
-            listener = footing.listen(records.HOST, self.port, or_any_port=False)
+            listener = control.listen(records.HOST, self.port, or_any_port=False)
         except BiliError as error:
             raise ProxyError(f"another program has taken port {self.port}") from error
         return Starting(listener, {self.id: self._launch_for(background=True)}, turn, resumes=True).ready()

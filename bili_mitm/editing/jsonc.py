@@ -5,14 +5,12 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from launchers.jsonc import COMMENT, STRING, loads
+
 from .trees import EditError, Keys, nested, newline_of
 
-_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
-_COMMENT = r"//[^\r\n]*|/\*.*?\*/"
-_BLANK = re.compile(rf"(?:\s+|{_COMMENT})*", re.DOTALL)
-_SCALAR = re.compile(rf"{_STRING}|[-+.\w]+")
-_STRING_OR_COMMENT = re.compile(rf"({_STRING})|{_COMMENT}", re.DOTALL)
-_STRING_OR_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[]}}])")
+_BLANK = re.compile(rf"(?:\s+|{COMMENT})*", re.DOTALL)
+_SCALAR = re.compile(rf"{STRING}|[-+.\w]+")
 _INDENT = re.compile(r'^([ \t]+)"', re.MULTILINE)
 
 
@@ -37,13 +35,8 @@ class _Container:
 
 
 def load(text: str) -> dict[str, Any]:
-    def blanked(match: re.Match[str]) -> str:
-        return match[1] or re.sub(r"[^\n]", " ", match[0])
-
-    if _skip(text, 0) == len(text):
-        return {}
     try:
-        tree = json.loads(_STRING_OR_LAST_COMMA.sub(blanked, _STRING_OR_COMMENT.sub(blanked, text)))
+        tree = loads(text)
     except json.JSONDecodeError as error:
         raise EditError(f"it is not JSON at line {error.lineno}, column {error.colno}: {error.msg}") from None
     if not isinstance(tree, dict):

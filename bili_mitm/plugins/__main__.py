@@ -15,7 +15,7 @@ import psutil
 
 from bili_mitm import config
 from bili_mitm.config.hosts import configured_hosts
-from bili_mitm.daemon import standing
+from bili_mitm.daemon import shared_port
 from bili_mitm.daemon.launch import Network
 from bili_mitm.daemon.lease import LONGEST_PAUSE_SECONDS, WATCH_SECONDS
 from bili_mitm.daemon.records import Record
@@ -47,11 +47,11 @@ class Starter:
         try:
             self.plugin.check(self.passed_on)
             Network.from_environment(self.plugin.agent.effective_env)  # a proxy that bili cannot use is not skipped
-            record = standing.ensure(self.port, configured_hosts())
-            standing.claim(self.port, self.site.folder / folders.JOURNAL)  # in case the data folder is a new one
+            record = shared_port.ensure(self.port, configured_hosts())
+            shared_port.claim(self.port, self.site.folder / folders.JOURNAL)  # in case the data folder is a new one
             self.has_new_ca = self.plugin.opens_tls and folders.trust(self.site, record.ca_file, self.plugin.agent)
             return record
-        except standing.PortTaken as error:
+        except shared_port.PortTaken as error:
             raise BiliError(
                 f"{error}. Stop it, or have `bili plugin install {self.name}` choose another port"
             ) from None

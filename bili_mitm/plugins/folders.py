@@ -9,11 +9,11 @@ from pathlib import Path
 
 from bili_mitm import paths
 from bili_mitm.daemon.records import HOST
-from launchers import Agent
+from launchers import Agent, jsonc
 from launchers.plugins import LABEL, PLUGINS, Site
 
 JOURNAL = "changes.json"
-RESCUE = "remove.zip"
+REMOVER = "remove.zip"
 VARIABLES = ("BILI_DATA_DIR", "BILI_CONFIG_FILE", "BILI_OFFLINE", "BILI_IDLE_SECONDS")  # as at installation
 PYTHON = (sys.executable, "-E", "-P")
 
@@ -33,7 +33,7 @@ stop() {{
 }}
 case $role in {leaves_in}) ;; *) stop 'Its plugin goes at the next prompt.';; esac
 for python in {base_python} python3; do
-    PYTHONPATH={rescue} "$python" -P -m editing {journal} 2>/dev/null &&
+    PYTHONPATH={remover} "$python" -P -m editing {journal} 2>/dev/null &&
         stop 'Its plugin has removed itself. Start {name} again.'
 done
 stop 'Undo the changes that are listed in '{journal}', and start {name} again.'
@@ -67,23 +67,25 @@ def script(name: str, port: int, folder: Path) -> str:
         python=shlex.join(PYTHON),
         base_python=shlex.quote(os.path.realpath(sys.executable)),
         folder=shlex.quote(str(folder)),
-        rescue=shlex.quote(str(folder / RESCUE)),
+        remover=shlex.quote(str(folder / REMOVER)),
         journal=shlex.quote(str(folder / JOURNAL)),
     )
 
 
-def write_rescue(folder: Path) -> None:
-    """The editors and the one library that they need, for any Python to run."""
+def write_remover(folder: Path) -> None:
+    """The editors and all that they import, for any Python to run."""
     import zipfile
 
     import tomlkit
 
     from bili_mitm import editing
 
-    with zipfile.ZipFile(folder / RESCUE, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+    with zipfile.ZipFile(folder / REMOVER, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for package in (Path(editing.__file__).parent, Path(tomlkit.__file__).parent):
             for file in sorted(package.glob("*.py")):
                 archive.write(file, f"{package.name}/{file.name}")
+        archive.writestr("launchers/__init__.py", "")
+        archive.write(jsonc.__file__, "launchers/jsonc.py")
 
 
 def trust(site: Site, ca_file: Path | str, agent: Agent) -> bool:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from bili_mitm.daemon import build, standing
+from bili_mitm.daemon import build, shared_port
 from bili_mitm.editing import files
 from bili_mitm.errors import BiliError
 from bili_mitm.plugins import folders, plans, service
@@ -40,7 +40,7 @@ def of_plugin(name: str) -> Finding:
     finding = Finding(name, True, f"installed in {plugin.home}, with {_proxy(port)}", port)
     install = f"`bili plugin install {name}`"
     again = f"Run {install} again."
-    if not standing.is_usable(port):
+    if not shared_port.is_usable(port):
         finding.problems.append(Problem(f"another program has port {port}", f"Stop it, or run {install} again."))
     try:
         plan = plans.installation(name, port)
@@ -67,15 +67,15 @@ def of_service() -> Finding:
     finding = Finding(
         "service", True, f"{summary}, with {_proxy(port)}" if port else summary, port, [str(manager.file)]
     )
-    proxy = standing.proxy_on(port) if port else None
+    proxy = shared_port.proxy_on(port) if port else None
     if not running:
         finding.problems.append(Problem("it is stopped, or cannot start", f"{again} `bili logs` has any error."))
     elif folders.PYTHON[0] not in script or (proxy and proxy.build != build.stamp()):
         finding.problems.append(Problem("it runs another version of bili", again))
-    elif port != standing.port():
-        finding.problems.append(Problem(f"plugins now use port {standing.port()}", again))
+    elif port != shared_port.port():
+        finding.problems.append(Problem(f"plugins now use port {shared_port.port()}", again))
     return finding
 
 
 def _proxy(port: int) -> str:
-    return f"the proxy {'up' if standing.proxy_on(port) else 'to start'} on port {port}"
+    return f"the proxy {'up' if shared_port.proxy_on(port) else 'to start'} on port {port}"

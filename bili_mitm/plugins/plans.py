@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bili_mitm import config
 from bili_mitm.config.hosts import configured_hosts
-from bili_mitm.daemon import footing, standing
+from bili_mitm.daemon import ca, shared_port
 from bili_mitm.daemon.launch import Network
 from bili_mitm.editing import edits, files, journal
 from bili_mitm.editing.edits import Edit, Entry
@@ -123,10 +123,10 @@ def _is_intact(earlier: Edit, edit: Edit, text: str | None) -> bool:
 def port_for(name: str) -> int:
     """Not the default port, unless the user has named it: others use that too, and an agent cannot do without this."""
     own = installed_port(plugin_for(name))
-    if own and not standing.port() and standing.is_usable(own):
+    if own and not shared_port.port() and shared_port.is_usable(own):
         return own
     loaded = config.read()
-    return standing.choose(loaded.config.port if "port" in loaded.sources else 0)
+    return shared_port.choose(loaded.config.port if "port" in loaded.sources else 0)
 
 
 def install(plan: Plan) -> None:
@@ -134,13 +134,13 @@ def install(plan: Plan) -> None:
     plugin, record = plan.plugin, plan.plugin.folder / folders.JOURNAL
     for name, text in plan.own_files.items():
         files.write(plugin.folder / name, text)
-    folders.write_rescue(plugin.folder)
+    folders.write_remover(plugin.folder)
     if plugin.opens_tls:
         folders.trust(plan.site, _ca_file(plan.port), plugin.agent)
     journal.write(record, [*plan.edits, *plan.made])  # whichever is in the files, should this be cut short
     _write(plan)
     journal.write(record, plan.edits)
-    standing.claim(plan.port, record)
+    shared_port.claim(plan.port, record)
 
 
 def remove(plan: Plan) -> None:
@@ -151,13 +151,13 @@ def remove(plan: Plan) -> None:
 
 
 def start_proxy(port: int) -> None:
-    standing.ensure(port, configured_hosts())
+    shared_port.ensure(port, configured_hosts())
 
 
 def _ca_file(port: int) -> Path:
-    if running := standing.proxy_on(port):
+    if running := shared_port.proxy_on(port):
         return Path(running.ca_file)
-    return footing.authority(configured_hosts()).cert_file
+    return ca.authority(configured_hosts()).cert_file
 
 
 def _check_writable(plan: Plan) -> None:

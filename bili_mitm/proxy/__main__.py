@@ -6,7 +6,7 @@ import sys
 from msgspec import structs
 
 from bili_mitm import config
-from bili_mitm.daemon import standing
+from bili_mitm.daemon import shared_port
 from bili_mitm.daemon.handover import FLAG, Handover
 from bili_mitm.errors import BiliError
 from bili_mitm.proxy import server
@@ -22,7 +22,7 @@ def main() -> None:
         settings = config.load()
         settings = settings if options.port is None else structs.replace(settings, port=options.port)
         if options.service:
-            server.run(settings, handover=standing.take_over(settings.port))
+            server.run(settings, handover=shared_port.take_over(settings.port))
         else:
             server.run(settings, background=True, handover=Handover.receive() if options.handover else None)
     except BiliError as error:

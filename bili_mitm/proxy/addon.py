@@ -10,7 +10,7 @@ from mitmproxy.connection import Address, Client
 from mitmproxy.tls import TlsData
 
 from bili_mitm.daemon.launch import Network
-from bili_mitm.proxy import addresses, misses
+from bili_mitm.proxy import addresses, bypasses
 from bili_mitm.proxy.access.callers import Callers
 from bili_mitm.proxy.access.gate import Gate
 from bili_mitm.proxy.addresses import OwnAddress, Target
@@ -64,7 +64,7 @@ class Bili:
         is_read = self.is_read((target.host, target.port))
         if not is_read:
             flow.metadata["is_tunnel"] = True
-            misses.tunnelled(self._callers.of(flow.client_conn).tally, target)
+            bypasses.tunnelled(self._callers.of(flow.client_conn).tally, target)
             flow.server_conn.via = routing.via(proxy_for(self.network_of(flow.client_conn), target))
         # Left unanswered, mitmproxy connects straight to the host first, and can report a failure as a 502.
         if is_read or flow.server_conn.via:
@@ -77,7 +77,7 @@ class Bili:
 
     def tls_failed_client(self, data: TlsData) -> None:
         if data.conn.sni and "does not trust" in (data.conn.error or ""):
-            misses.distrusted(self._callers.of(data.context.client).tally, data.conn.sni)
+            bypasses.distrusted(self._callers.of(data.context.client).tally, data.conn.sni)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         if flow.error:  # malformed, and mitmproxy answers it
@@ -143,7 +143,7 @@ class Bili:
     def _route_provider(self, flow: http.HTTPFlow, target: Target) -> None:
         if not routing.is_model_request(flow.request, target):
             if flow.request.method == "POST":
-                misses.forwarded(self._callers.of(flow.client_conn).tally, target)
+                bypasses.forwarded(self._callers.of(flow.client_conn).tally, target)
             self._forward_to_provider(flow, target)
         elif (request := self._model_request(flow, target)).caller.config.passthrough:
             self._forward_to_provider(flow, target)

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from bili_mitm import paths
 from bili_mitm.config import Config
-from bili_mitm.daemon import standing
+from bili_mitm.daemon import shared_port
 from bili_mitm.daemon.launch import Launch, Network, Tally
 from bili_mitm.proxy.addresses import OwnAddress
 
@@ -74,7 +74,7 @@ class Launches:
 
     def are_expected(self) -> bool:
         """Whether a plugin or the service has this port, so that a request may come before anything starts a proxy."""
-        return standing.port(self._data_dir) == self._own.port
+        return shared_port.port(self._data_dir) == self._own.port
 
     def _outward(self, network: Network) -> Network:
         """An agent launched from an agent's shell has this very proxy as its own. It takes the outer one's way out."""

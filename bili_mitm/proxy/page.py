@@ -15,8 +15,7 @@ from pathlib import Path
 from aiohttp import web
 
 from bili_mitm.config import Config
-from bili_mitm.engine.causes import cause
-from bili_mitm.errors import BiliError
+from bili_mitm.errors import BiliError, cause
 from bili_mitm.page import STATIC
 
 logger = logging.getLogger(__name__)

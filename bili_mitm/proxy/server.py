@@ -20,13 +20,13 @@ import certs
 from bili_mitm import __version__
 from bili_mitm.config import Config
 from bili_mitm.config.hosts import opened_hosts
-from bili_mitm.daemon import access_tokens, footing, records
+from bili_mitm.daemon import access_tokens, ca, control, records
 from bili_mitm.daemon.handover import Handover
 from bili_mitm.daemon.launch import Network
 from bili_mitm.errors import BiliError
 from bili_mitm.proxy import logs
-from bili_mitm.proxy.access.latecomers import Latecomers
-from bili_mitm.proxy.access.plugged import Plugged
+from bili_mitm.proxy.access.callers import RestartGrace
+from bili_mitm.proxy.access.plugin_launches import PluginLaunches
 from bili_mitm.proxy.addresses import OwnAddress, Target
 from bili_mitm.proxy.assembly import assembled
 from bili_mitm.proxy.idle import Idle, idle_seconds
@@ -52,7 +52,7 @@ def run(
     if handover:
         listener = socket.socket(fileno=handover.listener)
     else:
-        listener = footing.listen(_address(config.host), config.port, or_any_port=background)
+        listener = control.listen(_address(config.host), config.port, or_any_port=background)
     with listener:
         asyncio.run(_serve(listener, config, hosts, handover, background=background))
 
@@ -69,12 +69,12 @@ async def _serve(
     launches = Launches(config, Network.from_environment(os.environ), own)
     for launch_id, launch in handover.launches.items() if handover else ():
         launches.add(launch_id, launch)
-    authority = footing.authority(hosts)
+    authority = ca.authority(hosts)
     secret = secrets.token_urlsafe(32)
     async with AsyncExitStack() as stack:
         gate, bili = await stack.enter_async_context(assembled(own, launches, secret, hosts))
         idle = [Idle(launches, idle_seconds())] if background else []
-        early = [Plugged(launches), *([Latecomers(launches)] if handover and handover.resumes else [])]
+        early = [PluginLaunches(launches), *([RestartGrace(launches)] if handover and handover.resumes else [])]
         master, accept = _mitmproxy(NextLayer(bili.is_read), Tls(authority, bili.network_of), gate, *early, bili, *idle)
         port = await master.event_loop.create_server(
             lambda: asyncio.StreamReaderProtocol(GreedyReader(), accept), sock=listener
@@ -90,7 +90,7 @@ async def _serve(
         if handover:
             handover.complete(record)
         _announce(own, authority, background=background)
-        if config.mitm.domains and not background and not footing.reinstall_warning(authority):
+        if config.mitm.domains and not background and not ca.reinstall_warning(authority):
             print(f"  Also opening:   {', '.join(config.mitm.domains)}. No reinstall of the CA is needed.", flush=True)
         await master.run()
     logger.info("Stopped")

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from bili_mitm.daemon import records, standing
+from bili_mitm.daemon import records, shared_port
 from bili_mitm.simulator import Reply, Simulator
 from tests.agents import dialects
 from tests.agents.harness import MORE_PROGRAMS, WINDOW, Agent
@@ -93,7 +93,7 @@ def test_the_plain_command_folds_and_so_does_the_launcher_with_the_same_tools(ma
     assert FACT in launched.results[-1].text
     assert tools_of_bili(launched) == tools_of_bili(searched)
     assert requests_through_bili() == len(simulator.prompts) - before
-    assert standing.proxy_on(standing.port()) is None
+    assert shared_port.proxy_on(shared_port.port()) is None
 
     plugin(agent, "remove")
     assert agent.changed_settings() == []
@@ -170,7 +170,7 @@ def test_no_prompt_or_key_goes_to_another_program_on_the_port(make, simulator, n
     agent = make(name)
     plugin(agent, "install")
 
-    with Stranger(standing.port()) as stranger:
+    with Stranger(shared_port.port()) as stranger:
         done = agent.run(*agent.profile.flags, "Say hello.")
 
     assert "another program has port" in done.stdout + done.stderr
@@ -182,7 +182,7 @@ def test_opencode_goes_straight_to_the_provider_when_bili_cannot_start(make, sim
     opencode = make("opencode")
     plugin(opencode, "install")
 
-    with Stranger(standing.port()) as stranger:
+    with Stranger(shared_port.port()) as stranger:
         assert "Hello." in opencode.ask("Say hello.").stdout
 
     assert stranger.received == b""

@@ -12,7 +12,7 @@ import sys
 import pytest
 
 import certs
-from bili_mitm.daemon import standing
+from bili_mitm.daemon import shared_port
 from bili_mitm.errors import BiliError
 from bili_mitm.plugins import folders, plans
 
@@ -71,7 +71,7 @@ def test_installing_twice_and_removing_leaves_the_home_folder_as_it_was(machine,
     shown += bili("plugin", "remove", name, "--yes")
     assert home(machine) == before
     assert f"plugin-{name}" in shown and SECRET not in shown
-    assert not listed(bili, name)["installed"] and standing.port() is None
+    assert not listed(bili, name)["installed"] and shared_port.port() is None
     assert "not installed" in bili("plugin", "remove", name)
 
 
@@ -237,7 +237,7 @@ def test_a_google_login_is_told_that_it_needs_the_service_and_gets_a_proxy_meanw
 
     assert "bili service install" in bili("plugin", "install", "gemini", "--yes")
     assert "bili service install" in listed(bili, "gemini")["problems"][0]["fix"]
-    assert standing.proxy_on(standing.port())
+    assert shared_port.proxy_on(shared_port.port())
 
 
 @each_agent

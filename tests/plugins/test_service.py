@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from bili_mitm.config.hosts import opened_hosts
-from bili_mitm.daemon import standing
+from bili_mitm.daemon import shared_port
 from bili_mitm.errors import BiliError
 from bili_mitm.plugins import service
 from tests.daemon.machine import eventually
@@ -36,7 +36,7 @@ def manager(request, machine, monkeypatch):
 def test_the_service_takes_over_from_the_proxy_that_a_plugin_started(machine, bili, manager):
     machine.env["HTTPS_PROXY"] = "http://me:s3cr3t@127.0.0.1:9"
     bili("plugin", "install", "codex", "--yes")
-    on_demand = standing.ensure(standing.port(), opened_hosts())
+    on_demand = shared_port.ensure(shared_port.port(), opened_hosts())
 
     said = bili("service", "install")
 

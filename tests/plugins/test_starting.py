@@ -8,7 +8,7 @@ import sys
 import msgspec
 import pytest
 
-from bili_mitm.daemon import standing
+from bili_mitm.daemon import shared_port
 from tests.daemon.machine import eventually
 
 AGENT = [sys.executable, "-I", "-S", "-c", "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]))"]
@@ -38,7 +38,7 @@ def test_one_proxy_starts_for_all_comes_back_after_a_crash_and_leaves_with_the_p
         crashed.process().kill()
 
         [proxy] = eventually(lambda: [record for record in machine.proxies() if record != crashed])
-        assert proxy.port == crashed.port == standing.port()
+        assert proxy.port == crashed.port == shared_port.port()
     assert machine.proxies() == [proxy]
     bili("plugin", "remove", "codex", "--yes")
     eventually(lambda: not machine.proxies())
@@ -65,7 +65,7 @@ def test_codex_is_stopped_while_its_daemon_would_send_the_requests_to_the_users_
 
 
 def test_the_prompt_is_held_back_while_another_program_has_the_port(script):
-    with socket.create_server(("127.0.0.1", standing.port())), script("prompt") as hook:
+    with socket.create_server(("127.0.0.1", shared_port.port())), script("prompt") as hook:
         _, said = hook.communicate("{}")
 
     assert hook.returncode == 2 and "another program has port" in said

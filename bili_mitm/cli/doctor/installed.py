@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from bili_mitm.cli import ca_status
 from bili_mitm.cli.doctor.findings import Finding, Level
-from bili_mitm.daemon import footing, records
+from bili_mitm.daemon import ca, records
 from bili_mitm.plugins import health
 
 
@@ -19,7 +19,7 @@ def authority() -> Iterator[Finding]:
         trusted = f"installed in {stores}" if stores else "in no trust store, which launchers do not need"
         yield Finding(Level.OK, f"{status.name}, valid until {status.expires[:10]}; {trusted}")
         yield from (Finding(Level.WARNING, problem.what, problem.fix) for problem in status.problems)
-    elif any(footing.ca_folder().glob("ca-*")):
+    elif any(ca.folder().glob("ca-*")):
         detail = "none is sound for the configured hosts, so the next launch makes a new one"
         yield Finding(Level.WARNING, detail, "If you had installed it in a trust store, run `bili ca install` again.")
     else:

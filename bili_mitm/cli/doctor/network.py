@@ -11,7 +11,7 @@ import psutil
 from bili_mitm import config
 from bili_mitm.cli.doctor.findings import Finding, Level
 from bili_mitm.config.hosts import opened_hosts
-from bili_mitm.daemon import build, footing, records, state
+from bili_mitm.daemon import build, control, records, state
 from bili_mitm.daemon.launch import CA_VARIABLES, Network
 from bili_mitm.errors import BiliError
 from launchers import environment
@@ -40,7 +40,7 @@ def port() -> Iterator[Finding]:
         yield Finding(Level.OK, f"bili has {settings.port}")
         return
     try:
-        footing.listen(settings.host, settings.port, or_any_port=False).close()
+        control.listen(settings.host, settings.port, or_any_port=False).close()
     except BiliError as error:
         yield Finding(
             Level.WARNING,

@@ -1,17 +1,23 @@
 """Tells which launch a request belongs to. A launch id is no secret, so it counts only in the user's own requests."""
 
+import asyncio
 import base64
+import time
 from http import HTTPStatus
 from weakref import WeakKeyDictionary
 
 from mitmproxy import http
 from mitmproxy.connection import Client
 
+from bili_mitm.daemon import access_tokens
+from bili_mitm.proxy.addresses import label_in
 from bili_mitm.proxy.launches import Caller, Launches
 from bili_mitm.proxy.transport.egress import proxy_for
 from bili_mitm.proxy.transport.routing import Refusal, target_of
 
 CHALLENGE = {"Proxy-Authenticate": 'Basic realm="bili"', "Connection": "close"}
+GRACE_SECONDS = 15.0  # outlasts a launcher's longest pause. An id that is unknown by then is that of an ended launch
+POLL_SECONDS = 0.02
 
 
 class Callers:
@@ -44,6 +50,25 @@ class Callers:
         target = target_of(request)
         own_way = proxy_for(self._launches.caller(None).network, target)
         return any(proxy_for(caller.network, target) != own_way for caller in self._launches.live())
+
+
+class RestartGrace:
+    """An addon that, after a crash, holds an agent's retries until its launcher has registered with the new proxy.
+
+    Served any sooner, a request would go without the user's own proxy and settings.
+    """
+
+    def __init__(self, launches: Launches) -> None:
+        self._launches = launches
+        self._deadline = time.monotonic() + GRACE_SECONDS
+
+    async def requestheaders(self, flow: http.HTTPFlow) -> None:
+        named = label_in(flow.request.path) or password_in(flow.request.headers.get("Proxy-Authorization", ""))
+        if named and not named.startswith(access_tokens.PREFIX):
+            while named not in self._launches and time.monotonic() < self._deadline:
+                await asyncio.sleep(POLL_SECONDS)
+
+    http_connect = requestheaders
 
 
 def password_in(credentials: str) -> str:

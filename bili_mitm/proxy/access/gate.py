@@ -28,7 +28,7 @@ NEEDS_TOKEN = (
     "this proxy needs a valid token, which `bili token add NAME` prints for the user who runs it. Send it as "
     "/bili/~TOKEN/<URL>, in the header x-bili-token, or as the proxy password"
 )
-GUEST = "(guest)"  # gets the page's own files, which hold no data, so that the page can ask for a token
+ANONYMOUS = "(anonymous)"  # gets the page's own files, which hold no data, so that the page can ask for a token
 
 
 class Gate:
@@ -57,7 +57,7 @@ class Gate:
         return client in self._users
 
     def admit(self, flow: http.HTTPFlow) -> str:
-        """The name of the request's token, USER or GUEST. Raises Refusal."""
+        """The name of the request's token, USER or ANONYMOUS. Raises Refusal."""
         request, client = flow.request, flow.client_conn
         is_own = request.method != "CONNECT" and self._own.matches(request.host, request.port)
         # On any other route, `Authorization` is the provider's.
@@ -76,13 +76,13 @@ class Gate:
             has_secret = secrets.compare_digest(bearer.encode(errors="replace"), self._secret)
             tenant = USER if self.is_user(client) or has_secret else None
         if tenant is None and is_admin and request.method == "GET" and FILE_PATH.fullmatch(request.path):
-            tenant = GUEST
+            tenant = ANONYMOUS
         if tenant is None:
             if is_own or client in self._tunnels:
                 raise Refusal(HTTPStatus.UNAUTHORIZED, NEEDS_TOKEN, {"Connection": "close"})
             raise Refusal(HTTPStatus.PROXY_AUTHENTICATION_REQUIRED, NEEDS_TOKEN, CHALLENGE)
         if is_own:
-            self._keep_pages_out(request, any_name=bool(token) or tenant == GUEST, is_admin=is_admin)
+            self._keep_pages_out(request, any_name=bool(token) or tenant == ANONYMOUS, is_admin=is_admin)
         if request.method == "CONNECT":
             self._tunnels[client] = token
         return tenant

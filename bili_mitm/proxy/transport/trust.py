@@ -10,7 +10,7 @@ from pathlib import Path
 import certifi
 from OpenSSL import SSL
 
-from bili_mitm.daemon import footing
+from bili_mitm.daemon import ca
 from bili_mitm.daemon.launch import Network
 from certs.stores import macos
 
@@ -45,7 +45,7 @@ class Trust[Context: (ssl.SSLContext, SSL.Context)]:
 
 def _locations(files: tuple[str, ...], dirs: tuple[str, ...]) -> list[Location]:
     """The system's roots follow SSL_CERT_FILE and SSL_CERT_DIR. Python on macOS may have none, hence certifi's."""
-    system, keychain = ssl.get_default_verify_paths(), macos.added_roots(footing.ca_folder())
+    system, keychain = ssl.get_default_verify_paths(), macos.added_roots(ca.folder())
     return [
         *((file, None) for file in dict.fromkeys((certifi.where(), system.cafile, *keychain, *files)) if file),
         *((None, folder) for folder in dict.fromkeys((system.capath, *dirs)) if folder),

@@ -1,4 +1,4 @@
-"""The standing port: the one that plugins have written into agents' configs, and that the service listens on."""
+"""The shared port: the one that plugins have written into agents' configs, and that the service listens on."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from bili_mitm import paths
-from bili_mitm.daemon import control, footing, records
+from bili_mitm.daemon import control, records
 from bili_mitm.daemon.handover import Handover
 from bili_mitm.daemon.lease import CALL_SECONDS, suits
 from bili_mitm.daemon.records import HOST, ProxyError, Record
@@ -38,7 +38,7 @@ def port(data_dir: Path | None = None) -> int | None:
 
 
 def choose(wanted: int) -> int:
-    """The standing port, or failing that the wanted one, or any: the first that no other program has."""
+    """The shared port, or failing that the wanted one, or any: the first that no other program has."""
     return next(each for each in (port(), wanted, *random.sample(QUIET_PORTS, 100)) if each and is_usable(each))
 
 
@@ -56,7 +56,7 @@ def proxy_on(number: int) -> Record | None:
 
 def is_usable(number: int) -> bool:
     with suppress(BiliError):
-        footing.listen(HOST, number, or_any_port=False).close()
+        control.listen(HOST, number, or_any_port=False).close()
         return True
     return bool(proxy_on(number))
 
@@ -88,7 +88,7 @@ def take_over(number: int) -> Handover:
 
 def _listen(number: int) -> socket.socket:
     try:
-        return footing.listen(HOST, number, or_any_port=False)
+        return control.listen(HOST, number, or_any_port=False)
     except BiliError:
         raise PortTaken(f"another program has port {number}, where bili should be") from None
 

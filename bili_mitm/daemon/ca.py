@@ -1,7 +1,5 @@
-"""The port and the CA: all that an agent must know of a proxy, and so what a launcher gets ready in its place."""
+"""The CA that the proxy signs with, in the data folder, and whether the one in the trust stores still does."""
 
-import errno
-import socket
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,23 +12,7 @@ if TYPE_CHECKING:
     from certs import Authority
 
 
-def listen(host: str, port: int, *, or_any_port: bool) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        if port and or_any_port:
-            return listen(host, 0, or_any_port=False)
-        if error.errno == errno.EADDRINUSE:
-            raise BiliError(
-                f"port {port} is taken. If bili has it, `bili stop` frees it; or choose another with --port."
-            ) from error
-        raise BiliError(f"cannot listen on {host}, port {port}: {error.strerror}") from error
-    # asyncio sets this only on sockets of its own making. Accepted connections inherit it.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def ca_folder() -> Path:
+def folder() -> Path:
     return paths.data_dir() / "certs"
 
 
@@ -45,11 +27,10 @@ def authority(hosts: Sequence[str]) -> "Authority":
 def quiet_authority(hosts: Sequence[str]) -> "Authority":
     import certs  # a launch that finds a proxy running should not wait for this import
 
-    folder = ca_folder()
     try:
-        return certs.ensure_ca(folder, hosts)
+        return certs.ensure_ca(folder(), hosts)
     except OSError as error:
-        raise BiliError(f"cannot keep the CA in {folder}: {error.strerror}. BILI_DATA_DIR moves it.") from error
+        raise BiliError(f"cannot keep the CA in {folder()}: {error.strerror}. BILI_DATA_DIR moves it.") from error
 
 
 def reinstall_warning(current: "Authority") -> str | None:

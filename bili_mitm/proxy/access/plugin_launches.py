@@ -33,7 +33,7 @@ class Found(NamedTuple):
     launch: Launch
 
 
-class Plugged:
+class PluginLaunches:
     """An addon. It puts a launch's id in place of the plugin's label, so all that follows is as for a launcher."""
 
     def __init__(self, launches: Launches) -> None:

@@ -7,10 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-# billion-context's documentation shows files with comments. A string is matched first, so that it is left alone.
-STRING = r'"(?:\\.|[^"\\])*"'
-COMMENT = re.compile(rf"{STRING}|(//[^\n]*|/\*.*?\*/)", re.S)
-LAST_COMMA = re.compile(rf"{STRING}|(,)(?=\s*[}}\]])")
+from launchers import jsonc
+
 NUMBER = re.compile(r"\s*([1-9]\d{0,2}(?:[,_ ]\d{3})+|\d+(?:\.\d+)?) ?([kmg]?)\s*", re.I)
 PROVIDER = re.compile(r"https?://[^/\s]\S*")
 HOST_NAME = re.compile(r"([a-z0-9]([a-z0-9-]*[a-z0-9])?\.)*[a-z]([a-z0-9-]*[a-z0-9])?")
@@ -20,10 +18,8 @@ WINDOW, SHARE = "modelContextLimit", "modelContextShare"
 
 
 def decode(raw: bytes) -> Any:
-    text = raw.decode(json.detect_encoding(raw))
-    for extra in (COMMENT, LAST_COMMA):  # blanked, so that an error still names the right line
-        text = extra.sub(lambda found: re.sub(r"\S", " ", found[0]) if found[1] else found[0], text)
-    return json.loads(text, object_pairs_hook=_once_each) if text.strip() else {}
+    """billion-context's documentation shows files with comments."""
+    return jsonc.loads(raw.decode(json.detect_encoding(raw)), object_pairs_hook=_once_each)
 
 
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -29,7 +29,7 @@ ORIGINAL = "bili_original"  # in the metadata of each flow that is bili's
 OWN_PATHS = ("/bili/", "/__bili/")
 
 
-class Guest:
+class Embedded:
     _gate: Gate
     _bili: Bili
     _own: OwnAddress | None = None  # None unless it serves
