@@ -177,6 +177,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     settled_for_an_hour: bool = False  # have the provider cache all up to the last block for an hour
     refused_at: int = 0  # the length of the history when it became wary
     overstated_at: int = 0  # the history's bytes when the agent was last given a usage that should make it compact
+    redacted: bool = False  # a secret was removed from the view, so thinking that is bound to it must go
     wary: bool = False  # the provider refused a view: add no tools, and fold only what must be
 
     @property
