@@ -62,7 +62,7 @@ def within(budget: Budget, window: int | None) -> Budget:
     if not window or window >= budget.window:
         return budget
     limit, tail = min(budget.limit, int(window * USUAL_LIMIT)), min(budget.tail_tokens, int(window * LONGEST_TAIL))
-    return replace(budget, window=window, limit=limit, tail_tokens=tail)
+    return replace(budget, window=window, limit=limit, tail_tokens=tail, window_is_set=False)
 
 
 def in_estimates(budget: Budget, scale: float) -> Budget:

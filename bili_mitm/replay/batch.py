@@ -16,9 +16,8 @@ from bili_mitm import printable
 from bili_mitm.accounting.bills import Comparison
 from bili_mitm.archive import Archive
 from bili_mitm.config import Config
-from bili_mitm.engine.causes import cause
 from bili_mitm.engine.pipeline import Engine
-from bili_mitm.errors import BiliError
+from bili_mitm.errors import BiliError, cause
 from bili_mitm.items import Kind
 from bili_mitm.models import counting
 from bili_mitm.replay import logs, steps

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 
 from bili_mitm.conversations.outlines import Outliner
@@ -14,12 +15,18 @@ UNANSWERED = Answer("aborted")
 USUAL_PREAMBLE, LARGEST_PREAMBLE = 15_000, 100_000
 PLAUSIBLE_SCALE = (0.5, 2.0)
 TELLING_GROWTH = 2000
+LARGE_GAP = 50_000  # tokens. A resumed session may lose less than this in tools and old thinking.
 
 
 @dataclass(frozen=True)
 class Sent:
     raw: bytes
     outline: Outline
+
+    @cached_property
+    def mark(self) -> int:
+        """Spares the engine hashing the item again at every later step."""
+        return rawjson.mark(self.raw)
 
 
 @dataclass(frozen=True)
@@ -62,14 +69,28 @@ class Conversation:
             return USUAL_PREAMBLE
         return min(max(0, first.served.input - int(first.tokens * self.scale())), LARGEST_PREAMBLE)
 
+    def was_folded(self) -> bool:
+        """Whether the usage is that of far less than the history, as in a log that was recorded through bili."""
+        scale, unshown = self.scale(), None  # what the usage has beyond the items, as it was after the last compaction
+        for step in self.steps:
+            unshown = None if step.compaction else unshown
+            if reported := step.served.input:
+                beyond = reported - step.tokens * scale
+                unshown = beyond if unshown is None else unshown
+                if unshown - beyond > max(reported, LARGE_GAP):
+                    return True
+        return False
+
 
 def conversations(log: Log, outliner: Outliner, damage: Damage) -> Iterator[Conversation]:
     """One for each root, since a log may hold its subagents too."""
     roots: dict[Message, Message] = {}
     walks: dict[Message, Walk] = {}
+    billed: set[tuple[str, int]] = set()  # a resumed session may write its earlier replies again
     for message in log.messages:
         root = roots[message] = roots[message.parent] if message.parent else message
-        if message.served and message.parent:
+        if message.served and message.parent and (request := (message.served.id, message.served.input)) not in billed:
+            billed.update([request] if all(request) else [])
             walks[root] = walks.get(root) or Walk(Conversation(log.agent, log.wire), outliner, damage)
             walks[root].request(message, message.served)
     return (walk.conversation for walk in walks.values() if walk.conversation.steps)

@@ -49,6 +49,16 @@ def test_replies_that_a_fork_has_copied_are_billed_once_and_other_files_are_name
     assert "broken.jsonl.zst: cannot be read" in done.stderr
 
 
+def test_sessions_through_a_relay_with_one_message_id_are_not_taken_for_copies(tmp_path):
+    for name, files in (("a", 2), ("b", 3)):
+        log = Claude(name).turn(files=files)
+        for record in log.records:
+            record["message"]["id"] = "msg_relay"
+        log.save(tmp_path)
+
+    assert json.loads(replay(tmp_path, "--json").stdout)["total"]["without_bili"]["requests"] == 3 + 4
+
+
 def kill_the_workers(_):
     for worker in multiprocessing.active_children():
         worker.kill()

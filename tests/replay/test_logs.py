@@ -183,3 +183,67 @@ def test_pi_is_replayed_on_the_wire_that_served_it(api, wire, tmp_path):
     assert conversations(path)[0].wire == wire
     kinds = (Kind.PROMPT, Kind.MEDIA, Kind.TEXT, Kind.CALL, Kind.RESULT)
     assert requests(path, *kinds)[-1] == ["Look.", "[image/png]", "Reading.", "x", "of x"]
+
+
+def replies_of(log):
+    return [record["message"] for record in log.records if record["type"] == "assistant"]
+
+
+@pytest.mark.parametrize("with_usage", [True, False])
+def test_replies_are_told_apart_though_a_relay_gives_them_all_one_id(with_usage, tmp_path):
+    log = Claude().turn("One.", files=3).turn("Two.", files=1)
+    expected = requests(log.save(tmp_path), *Kind)
+    for message in replies_of(log):
+        message |= {"id": "msg_relay"} | ({} if with_usage else {"usage": {}})
+
+    assert requests(log.save(tmp_path), *Kind) == expected
+
+
+@pytest.mark.parametrize("early_usage", [True, False])
+def test_a_result_between_the_lines_of_one_reply_does_not_make_it_two(early_usage, tmp_path):
+    log = Claude()
+    log.prompt("One.")
+    log.reply("", ["x", "y"])
+    second = log.records.pop()
+    log.head = second["parentUuid"]
+    for message in replies_of(log):
+        message["usage"] = message["usage"] if early_usage else {}
+    log.result("x", "of x")
+    log.line("assistant", second["message"]["content"], message=second["message"])
+    log.result("y", "of y")
+    log.reply("Done.")
+
+    assert requests(log.save(tmp_path), Kind.CALL, Kind.RESULT) == [[], ["x", "y", "of x", "of y"]]
+
+
+def test_replies_that_a_resumed_session_wrote_again_under_new_line_ids_count_once(tmp_path):
+    log = Claude().turn("One.", files=1)
+    log.head = None
+    for record in list(log.records):
+        log.line(record["type"], record["message"]["content"], message=record["message"])
+
+    found = conversations(log.turn("Two.", files=0).save(tmp_path))
+
+    assert sum(len(conversation.steps) for conversation in found) == 3
+
+
+@pytest.mark.parametrize("as_document", [False, True])
+def test_a_rollout_from_before_records_had_an_envelope_reads_as_a_new_one(as_document, tmp_path):
+    log, old = Codex().turn("One.", files=2).turn("Two.", files=0), tmp_path / "rollout-old.json"
+    header = {"id": "0", "timestamp": "2025-08-01T10:00:00.000Z", "instructions": None}
+    items = [record["payload"] for record in log.records if record["type"] == "response_item"]
+    lines = "\n".join(map(json.dumps, [header, {"record_type": "state"}, *items]))
+    old.write_text(json.dumps({"session": header, "items": items}, indent=2) if as_document else lines)
+
+    assert requests(old, *Kind) == requests(log.save(tmp_path), *Kind)
+    assert conversations(old)[0].steps[0].time == 1754042400
+
+
+@each_agent
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-8-sig"])
+def test_a_log_that_windows_has_saved_reads_the_same(writer, encoding, tmp_path):
+    path = writer().turn(files=1).save(tmp_path)
+    expected = requests(path, *Kind)
+    path.write_text(path.read_text(), encoding, newline="\r\n")
+
+    assert requests(path, *Kind) == expected

@@ -1,6 +1,8 @@
 """Finds and reads the agents' logs. A new agent is a module with a `Log`, listed here."""
 
+import io
 import json
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ from bili_mitm.replay.logs.pi import Pi
 from bili_mitm.replay.logs.tree import Log, seconds
 
 LOGS: tuple[type[Log], ...] = (Claude, Codex, Gemini, Pi)
-NAMES = ("*.jsonl", "*.jsonl.zst", "session-*.json")
+NAMES = ("*.jsonl", "*.jsonl.zst", "session-*.json", "rollout-*.json")
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 UNREADABLE = (OSError, EOFError, zstd.ZstdError)
 
@@ -38,14 +40,14 @@ def find(paths: Sequence[Path], env: Mapping[str, str]) -> list[Path]:
 
 def read(path: Path, damage: Damage) -> Log | None:
     """None if the file is no agent's log."""
-    log, waiting = None, []
+    log, waiting = None, deque[tuple[int, dict[str, Any]]]()
     for line, record in records(path, damage):
         waiting.append((line, record))
         log = log or next((kind() for kind in LOGS if kind.recognises(record)), None)
         while log and waiting:
-            log.line, record = waiting.pop(0)
+            log.line, record = waiting.popleft()
             try:
-                log.time = seconds(record.get("timestamp"))
+                log.time = seconds(record.get("timestamp")) or log.time
                 log.take(record)
             except DAMAGE:
                 damage[log.line] = f"not a record as {log.agent} writes them"
@@ -55,9 +57,9 @@ def read(path: Path, damage: Damage) -> Log | None:
 
 
 def records(path: Path, damage: Damage) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Codex compresses its old logs, and Gemini CLI used to write one JSON document over many lines."""
+    """Codex compresses its old logs, and both it and Gemini CLI used to write one JSON document over many lines."""
     opener: Any = zstd.open if path.suffix == ".zst" else open
-    with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+    with opener(path, "rb") as raw, io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), "replace") as file:
         for line, text in enumerate(file, 1):
             is_document = line == 1 and text.strip() == "{"
             whole = text + file.read() if is_document else text

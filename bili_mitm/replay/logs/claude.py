@@ -1,10 +1,11 @@
 """Claude Code's logs: a line for each block, which names the line before it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bili_mitm.replay.logs.tree import Compaction, Log, Message, Served, counted, folder
+from bili_mitm.replay.logs.tree import Compaction, Log, Message, Served, counted, folder, reply_id
 from bili_mitm.wires.rawjson import Json
 
 INPUT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -16,7 +17,7 @@ class Claude(Log):
     agent = "Claude Code"
     wire: str = "anthropic"
     lines: dict[str, Message | None] = field(default_factory=dict)  # the message that each line is part of, or follows
-    replies: dict[str, Message] = field(default_factory=dict)
+    replies: dict[tuple[str, str], Message] = field(default_factory=dict)  # the newest, by chain and id
     results: dict[Message, Message] = field(default_factory=dict)  # by reply
     callers: dict[str, Message] = field(default_factory=dict)  # by the call's id
     tips: dict[str, Message | None] = field(default_factory=dict)  # of the main chain and of each sidechain
@@ -43,7 +44,7 @@ class Claude(Log):
             compaction.summary = str(record["message"]["content"])
             parent = parent if parent.compaction else self.compact(parent, compaction)
         elif kind == "assistant":
-            parent = self._reply(record["message"], parent)
+            parent = self._reply(record["message"], parent, chain)
         elif kind == "user":
             parent = self._input(blocks_of(record["message"]["content"]), parent)
         elif rendered := record.get("rendered"):  # an attachment, as it was sent
@@ -62,16 +63,17 @@ class Claude(Log):
         parent = self.lines[name] if name in self.lines else self.tips.get(chain)
         return self.results.get(parent, parent) if parent else None
 
-    def _reply(self, message: Json, parent: Message | None) -> Message:
+    def _reply(self, message: Json, parent: Message | None, chain: str) -> Message:
         blocks, usage = blocks_of(message["content"]), message.get("usage") or {}
         name, model = str(message.get("id") or ""), str(message.get("model") or "")
         hourly = bool((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"))
         served = Served(name, model, counted(usage, *INPUT), counted(usage, "output_tokens"), hourly)
-        reply = self.replies.get(name) if name else None
-        reply = reply or self.add(parent, [{"role": "assistant", "content": []}])
-        self.replies[name], reply.served = reply, None if model == NO_REQUEST else served
+        reply = self.replies.get((chain, name)) if name else None
+        if not (reply and continues(reply, parent, served.input, blocks)):
+            reply = self.add(parent, [{"role": "assistant", "content": []}])
+        self.replies[chain, name], reply.served = reply, None if model == NO_REQUEST else served
         reply.items[0]["content"] += blocks
-        self.callers |= {block["id"]: reply for block in blocks if block["type"] == "tool_use"}
+        self.callers |= {block["id"]: reply for block in blocks if is_call(block)}
         return reply
 
     def _input(self, blocks: list[Json], parent: Message | None) -> Message:
@@ -85,6 +87,39 @@ class Claude(Log):
         self.results[reply].items[0]["content"] += blocks
         self.results[reply].time = self.time
         return self.results[reply]
+
+    def finish(self) -> None:
+        """Where one id stands for different replies, the request's size helps to tell a copy from a like reply."""
+        replies = [(message, message.served) for message in self.messages if message.served]
+        contents = [reply_id(served.id, without_thinking(message)) for message, served in replies]
+        by_id = defaultdict(set)
+        for (_, served), content in zip(replies, contents, strict=True):
+            by_id[served.id].add(content)
+        for (_, served), content in zip(replies, contents, strict=True):
+            served.id = reply_id(content, served.input) if len(by_id[served.id]) > 1 else content
+
+
+def without_thinking(reply: Message) -> list[Json]:
+    return [block for block in reply.items[0]["content"] if "thinking" not in block["type"]]
+
+
+def continues(reply: Message, parent: Message | None, size: int, blocks: list[Json]) -> bool:
+    """Whether a line with this reply's id is more of it, and not a new reply that a relay gave the same id.
+
+    Tools start while the reply still streams, so their results can stand between its lines. Then the usage tells:
+    a later request is never the same size. With no usage yet, only further calls are taken to be more of it.
+    """
+    if parent is reply:
+        return True
+    while parent and parent is not reply and not parent.served:
+        parent = parent.parent
+    if parent is not reply or not reply.served or not any(map(is_call, reply.items[0]["content"])):
+        return False
+    return size == reply.served.input if reply.served.input else all(map(is_call, blocks))
+
+
+def is_call(block: Json) -> bool:
+    return bool(block["type"] == "tool_use")
 
 
 def blocks_of(content: str | list[Json]) -> list[Json]:

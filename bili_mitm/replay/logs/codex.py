@@ -1,13 +1,21 @@
-"""Codex's rollouts: each item as it was sent, among events."""
+"""Codex's rollouts: each item as it was sent, among events.
+
+Until September 2025 a rollout had only a header and the bare items, with no model, times or usage. The first
+versions wrote those as one JSON document.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bili_mitm.replay.logs.tree import Compaction, Log, Message, Served, counted, folder
+from bili_mitm.replay.logs.tree import Compaction, Log, Message, Served, counted, folder, reply_id, seconds
 from bili_mitm.wires.rawjson import Json
 
 NEVER_SENT = ("ghost_snapshot",)
+# Without envelopes: the keys of the header, of a note on the session's state and of a whole document; the items' types.
+BARE_SIGNS = ({"id", "timestamp", "instructions"}, {"record_type"}, {"session", "items"})
+BARE_CALLS = ("function_call", "local_shell_call", "custom_tool_call", "web_search_call")
+BARE_ITEMS = ("message", "reasoning", *BARE_CALLS, *(f"{call}_output" for call in BARE_CALLS))
 
 
 @dataclass
@@ -21,14 +29,28 @@ class Codex(Log):
     @staticmethod
     def folders(env: Mapping[str, str]) -> Iterator[tuple[Path, str]]:
         for name in ("sessions", "archived_sessions"):
-            yield folder(env, "CODEX_HOME", "~/.codex") / name, "**/rollout-*.jsonl*"
+            yield folder(env, "CODEX_HOME", "~/.codex") / name, "**/rollout-*.json*"
 
     @staticmethod
     def recognises(record: Json) -> bool:
-        return "payload" in record and record.get("type") in ("session_meta", "turn_context", "response_item")
+        if "payload" in record:
+            return record.get("type") in ("session_meta", "turn_context", "response_item")
+        return record.get("type") in BARE_CALLS or any(record.keys() >= keys for keys in BARE_SIGNS)
 
     def take(self, record: Json) -> None:
-        payload = record.get("payload") or {}
+        if "payload" in record:
+            self._enveloped(record)
+        elif "session" in record:
+            self.time = seconds(record["session"].get("timestamp"))
+            for item in record["items"]:
+                self._item(item)
+        elif record.get("type") in BARE_ITEMS:
+            self._item(record)
+        elif record.get("type") == "response_item" or not record.keys() & {"type", "id", "record_type"}:
+            raise KeyError("payload")
+
+    def _enveloped(self, record: Json) -> None:
+        payload = record["payload"] or {}
         match record["type"], payload.get("type"):
             case "response_item", str(kind) if kind not in NEVER_SENT:
                 # A subagent's log opens with a copy of its parent's history.
@@ -48,15 +70,16 @@ class Codex(Log):
             case "event_msg", "thread_rolled_back" if undone := min(counted(payload, "num_turns"), len(self.turns)):
                 self.tip, self.turns = self.turns[-undone], self.turns[:-undone]
 
-    def _item(self, item: Json, *, inherited: bool) -> None:
+    def _item(self, item: Json, *, inherited: bool = False) -> None:
         if not (item.get("role") == "assistant" or item["type"] == "reasoning" or item["type"].endswith("_call")):
             self.add(self.tip, [item])
             return
         if not self.reply or self.reply is not self.tip or (self.reply.served and self.reply.served.input):
             self.reply = self.add(self.tip, [], None if inherited else Served("", self.model))
         self.reply.items.append(item)
-        if served := self.reply.served:
-            served.id = served.id or str(item.get("call_id") or item.get("id") or item.get("encrypted_content") or "")
+        if (served := self.reply.served) and not served.id:
+            given = str(item.get("call_id") or item.get("id") or item.get("encrypted_content") or "")
+            served.id = reply_id(given, *map(item.get, ("arguments", "input", "encrypted_content")))
 
     def _count(self, usage: Json) -> None:
         """Codex repeats a reply's usage, and reports that of a compaction, before the next reply."""

@@ -82,6 +82,8 @@ class Gemini(Log):
             if patch.get("id") in self.named and answers(parts := parts_of(patch.get("content")))
         }
         changed = {message: items for message, items in changed.items() if items != message.items}
+        if not changed:
+            return
         later, message = [], self.tip
         while message and changed:
             later.append((message, changed.pop(message, message.items)))

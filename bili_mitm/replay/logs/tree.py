@@ -1,5 +1,7 @@
 """A log's messages, in the form of their wire. A rewind or a fork gives a message a second child."""
 
+import hashlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -76,6 +78,11 @@ class Log(ABC):
         marker = self.add(parent, [])
         marker.compaction = compaction
         return marker
+
+
+def reply_id(given: str, *content: object) -> str:
+    """Some relays give every reply the same id, so a copy of a reply is known by its id and its content together."""
+    return given and hashlib.sha256(json.dumps([given, *content], sort_keys=True).encode()).hexdigest()
 
 
 def seconds(stamp: Any) -> float | None:
