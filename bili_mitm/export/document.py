@@ -11,7 +11,8 @@ from bili_mitm.archive.store import NO_LIMIT, Lineage
 from bili_mitm.folding.layout import Block
 from bili_mitm.folding.shape import live_positions
 from bili_mitm.items import Kind, message_ref
-from bili_mitm.printable import timestamp
+from bili_mitm.masking import mask
+from bili_mitm.printable import timestamp, title
 
 
 class Message(Struct, tag="message", omit_defaults=True):
@@ -70,7 +71,7 @@ def document(archive: Archive, head: int, *, full: bool) -> Document:
         id=branch.conversation,
         agent=about.agent or about.wire,
         project=about.project,
-        title=about.title,
+        title=about.title if full else _title(archive, rows),
         updated=timestamp(branch.updated),
         full=full,
         items=items,
@@ -79,13 +80,19 @@ def document(archive: Archive, head: int, *, full: bool) -> Document:
     )
 
 
+def _title(archive: Archive, entries: Iterable[Row[Any]]) -> str:
+    """The stored title may be of a prompt that a rewind abandoned, or be cut in the middle of a credential."""
+    prompts = (archive.store.item(entry.original).of(Kind.PROMPT) for entry in entries)
+    return next((title(mask(parts[-1].text)) for parts in prompts if parts), "")
+
+
 def blocks_in(archive: Archive, lineage: Lineage) -> list[Block]:
     """Oldest first, each in its newest wording."""
     reached = (
         folded.block
         for branch, reach in reversed(lineage)
         for folded in bundle.blocks_of(archive, branch)
-        if folded.block.last_ref <= reach
+        if folded.block.newest_ref <= reach
     )
     return list({block.number: block for block in reached}.values())
 

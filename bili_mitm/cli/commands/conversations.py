@@ -58,15 +58,17 @@ class Format(StrEnum):
 @app.command()
 def export(
     conversation: Conversation = None,
-    full: Annotated[bool, typer.Option("--full", help="Every original, not only the view.")] = False,
-    form: Annotated[Format, typer.Option("--format", help="A capsule always holds everything.")] = Format.MARKDOWN,
+    full: Annotated[bool, typer.Option("--full", help="Every original, unmasked, and what rewinds abandoned.")] = False,
+    form: Annotated[
+        Format, typer.Option("--format", help="A capsule holds the originals, and is never masked.")
+    ] = Format.MARKDOWN,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write a file that only you can read.")
     ] = None,
 ) -> None:
     """Print a conversation, or pack it into a capsule.
 
-    By default it is printed as the model sees it, with every digest.
+    By default it is printed as the model sees it, with every digest, and with recognisable credentials masked.
     """
     from bili_mitm.cli import export
 

@@ -13,7 +13,7 @@ from rich.filesize import decimal
 from bili_mitm import config, paths
 from bili_mitm.archive import damage, database, inspection, schema
 from bili_mitm.cli.doctor.findings import Finding, Level
-from bili_mitm.config.config_notices import notices
+from bili_mitm.config.notices import notices
 from bili_mitm.errors import BiliError, ConfigError
 from bili_mitm.models.counting import vocabulary_folder
 
