@@ -3,17 +3,20 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, ClassVar
 
+from bili_mitm import wording
 from bili_mitm.items import Answer, Item, Kind, Part
 from bili_mitm.wires import rawjson
 from bili_mitm.wires.rawjson import Json, Raw
+from bili_mitm.wires.streams import Framing, ReplyStream
 from bili_mitm.wording import Tool, names
 
 ANSWER_TOKENS = 16_000  # for the answer to a question of bili's, thinking included
+MOST_TOOLS = 128  # in a request to OpenAI, Azure, Copilot, Groq or Gemini
 
 
 class Purpose(Enum):
@@ -35,25 +38,37 @@ class Request:
     marks: Sequence[int] = ()  # `rawjson.mark` of each item, where that is known without hashing them all
     preamble: tuple[Raw, ...] = ()  # the system prompt and the tools, where they are not items
     tools: frozenset[str] = frozenset()
-    takes_tools: bool = True  # whether bili may add its own. Words from a hidden round would spoil a reply of JSON.
+    # Whether bili may add its own. Not where the provider would refuse them, the model could not call them, or words
+    # from a hidden round would spoil a reply of JSON.
+    takes_tools: bool = True
+    quotes_as_calls: bool = True  # whether the provider takes a call that its model never made: see `quotes`
+    safeguards: bool = False  # the provider checks the reply's calls against what the user's messages say
     mcp_call: str = ""  # how the model writes a call to one of bili's MCP tools; empty when it has none
     hint: str = ""  # the client's id for the conversation
     parent_hint: str = ""  # for a subagent, that of the conversation that started it
     continues: str = ""  # the id of the reply after which the provider holds the rest of the history
     cache_for_an_hour: bool = False
     settled_for_an_hour: bool = False  # set by bili: have all up to the last block cached for an hour
-    subscription: bool = False
+    subscription: bool = False  # the user pays by a plan or by the request, not by the token
     moves_files: bool = False  # the client takes its files out of the history's end at each prompt, and adds them anew
     keepalive: bytes = b": keep-alive\n\n"  # what this client takes, at any point of a stream, as a sign of life
 
 
 @dataclass(frozen=True)
 class Usage:
+    """The tokens that a reply is billed for."""
+
     input: int = 0  # all of it, cached or not
     cache_read: int = 0
     cache_write: int = 0
     output: int = 0
     hour_write: int = 0  # of `cache_write`, where the provider says that it is kept for an hour
+    later_passes: int = 0  # of `input`, where the provider ran the model again after a tool or a compaction of its own
+
+    @property
+    def prompt(self) -> int:
+        """The size of the request as it was sent; 0 if the report does not show it."""
+        return self.input - self.later_passes
 
 
 class Declined(Exception):
@@ -122,6 +137,7 @@ class Wire(ABC):
     paths: ClassVar[re.Pattern[str]]
     client_keeps_call_ids: ClassVar[bool] = True
     drops_thinking: ClassVar[bool] = False  # whether `without_thinking` does anything
+    framing: ClassVar[Framing]
     names_events: ClassVar[bool] = True  # whether a stream's events have an `event:` line
 
     @abstractmethod
@@ -149,6 +165,43 @@ class Wire(ABC):
     @abstractmethod
     def error_event(self, status: int, message: str) -> Json:
         """What tells a client that a stream already under way has failed."""
+
+    @abstractmethod
+    def is_image(self, piece: Json) -> bool:
+        """Whether this element of an item's content is an image."""
+
+    @abstractmethod
+    def replace_image(self, holder: Json, image: Json, notice: str) -> Json | None:
+        """What stands in an image's place. None if its holder takes no text there, and has been told elsewhere."""
+
+    def error_frame(self, status: int, message: str) -> bytes:
+        return self.framing.frame(self.error_event(status, message))
+
+    def stream(self, reply: Reply, failed: Callable[[str, Exception], None]) -> ReplyStream:
+        return ReplyStream(reply, self.framing, failed)
+
+    def read_reply(self, body: bytes) -> Reply:
+        """A reply that has arrived whole, whether it was streamed or not."""
+        reply = self.reply(frozenset())
+        reply.begin()
+        if body.lstrip().startswith(b"{"):
+            reply.whole(json.loads(body))
+        for event in filter(None, map(self.framing.event, self.framing.frames().feed(body))):
+            reply.event(event)
+        reply.end(announced=False)
+        return reply
+
+    def image_count(self, raw: Raw) -> int:
+        return sum(self.is_image(piece) for _, pieces in contents(rawjson.load(raw)) for piece in pieces)
+
+    def without_images(self, raw: Raw, count: int, notice: str) -> bytes:
+        """The item with a notice in place of each of its first images."""
+        document = rawjson.load(raw)
+        found = [(holder, pieces, piece) for holder, pieces in contents(document) for piece in pieces]
+        for holder, pieces, image in [place for place in found if self.is_image(place[2])][:count]:
+            at, text = pieces.index(image), self.replace_image(holder, image, notice)
+            pieces[at : at + 1] = [text] if text else []
+        return rawjson.dump(document)
 
     def folder(self, request: Request) -> str:
         """The working folder, where an agent that serves several from one process names it."""
@@ -203,7 +256,24 @@ def mcp_call(tools: frozenset[str]) -> str:
     return ""
 
 
-def only(fields: Mapping[str, Raw], *wanted: str) -> dict[str, Raw]:
+def contents(holder: Any) -> Iterator[tuple[Json, list[Json]]]:
+    """Each list of content in an item, with the object that holds it. Those inside results come first."""
+    if not isinstance(holder, dict):
+        return
+    for name in ("content", "output", "parts", "functionResponse", "function_response"):
+        value = holder.get(name)
+        for inner in value if isinstance(value, list) else [value]:
+            yield from contents(inner)
+        if isinstance(value, list) and all(isinstance(piece, dict) for piece in value):
+            yield holder, value
+
+
+def has_room(tools: int) -> bool:
+    """Whether bili's tools fit beside so many. A client that sends more than the limit has a provider without one."""
+    return not MOST_TOOLS - len(wording.tools()) < tools <= MOST_TOOLS
+
+
+def only[T](fields: Mapping[str, T], *wanted: str) -> dict[str, T]:
     return {name: fields[name] for name in wanted if name in fields}
 
 

@@ -1,9 +1,11 @@
 """Server-sent events, cut into frames that keep their bytes."""
 
 import re
+from dataclasses import dataclass
 
 from bili_mitm.wires import rawjson
 from bili_mitm.wires.rawjson import Json
+from bili_mitm.wires.streams import Framing
 
 FRAME_END = re.compile(rb"\r?\n\r?\n|\r\r")
 DONE = re.compile(rb"^data: ?\[DONE\]", re.M)  # OpenAI's SDKs read nothing after this
@@ -36,3 +38,24 @@ def event_of(frame: bytes) -> Json | None:
 def frame_of(event: Json, *, named: bool) -> bytes:
     name = f"event: {event.get('type')}\n".encode(errors="replace") if named else b""
     return b"%bdata: %b\n\n" % (name, rawjson.dump(event))
+
+
+@dataclass(frozen=True)
+class ServerSentEvents(Framing):
+    named: bool  # whether each event has an `event:` line
+    content_type: str = "text/event-stream"
+
+    def is_stream(self, content_type: str) -> bool:
+        return "json" not in content_type  # some servers name no type, or plain text
+
+    def frames(self) -> Frames:
+        return Frames()
+
+    def event(self, frame: bytes) -> Json | None:
+        return event_of(frame)
+
+    def frame(self, event: Json) -> bytes:
+        return frame_of(event, named=self.named)
+
+    def ends_stream(self, frame: bytes) -> bool:
+        return bool(DONE.search(frame))

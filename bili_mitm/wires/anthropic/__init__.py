@@ -5,17 +5,22 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from bili_mitm import wording
 from bili_mitm.items import Answer, Item, Kind, Part
-from bili_mitm.wires import rawjson
+from bili_mitm.wires import quotes, rawjson
 from bili_mitm.wires.anthropic.cache import front_for_an_hour, lasts_an_hour, markers, spare_marker
 from bili_mitm.wires.anthropic.items import blocks_of, read_item
 from bili_mitm.wires.anthropic.reply import AnthropicReply
 from bili_mitm.wires.base import ANSWER_TOKENS, Declined, Purpose, Reply, Request, Wire, mcp_call, only, tool_list
+from bili_mitm.wires.logins import is_subscription
+from bili_mitm.wires.quotes import Piece, QuoteCall
 from bili_mitm.wires.rawjson import Json, Raw
+from bili_mitm.wires.sse import ServerSentEvents
 from bili_mitm.wording import Tool
 
 BILLING = "x-anthropic-billing-header"
 ROLE_FIRST = re.compile(rb'\{"role":"(\w+)"')  # as most clients write it
-THINKING = ("thinking", "redacted_thinking")
+THINKING = ("thinking", "redacted_thinking", "connector_text")  # the blocks that are bound to all before them
+# These serve Claude's names with their own models, which refuse a call that comes without its thinking.
+OTHER_MAKERS = re.compile(r"//[^/]*(deepseek|moonshot|kimi|xiaomimimo)")
 COMPACTION = re.compile(r"CRITICAL: Respond with TEXT ONLY|Your task is to create a detailed summary of (the|this)")
 ERROR_TYPES = {
     401: "authentication_error",
@@ -44,10 +49,15 @@ def wants_json(fields: Mapping[str, Raw]) -> bool:
     return bool(config.get("format") or rawjson.load(fields.get("output_format")))
 
 
+def tool_choice(fields: Mapping[str, Raw]) -> str:
+    return str((rawjson.load(fields.get("tool_choice")) or {}).get("type", "auto"))
+
+
 class Anthropic(Wire):
     name = "anthropic"
     paths = re.compile(r"/v1/messages(/count_tokens)?$")
     drops_thinking = True
+    framing = ServerSentEvents(named=True)
 
     def read(self, url: str, headers: Mapping[str, str], body: bytes) -> Request:
         fields = rawjson.fields(body)
@@ -56,21 +66,24 @@ class Anthropic(Wire):
         items = rawjson.elements_if_any(fields.get("messages"))
         tools = frozenset(tool.get("name", "") for tool in tool_list(fields.get("tools")))
         session, agent = headers.get("x-claude-code-session-id", ""), headers.get("x-claude-code-agent-id", "")
+        model = rawjson.load(fields.get("model")) or ""
         return Request(
             fields,
             items,
-            model=rawjson.load(fields.get("model")) or "",
+            model=model,
             purpose=self._purpose(url, headers, items, tools),
             stream=bool(rawjson.load(fields.get("stream"))),
             preamble=tuple(only(fields, "tools", "system").values()),
             tools=tools,
-            takes_tools=not wants_json(fields),
+            takes_tools=not wants_json(fields) and tool_choice(fields) != "tool",
+            quotes_as_calls="claude" in model.lower() and not OTHER_MAKERS.search(url),
+            safeguards=bool(rawjson.elements_if_any(fields.get("safeguards"))),
             mcp_call=mcp_call(tools),
             hint=f"{session}/{agent}" if agent else session,
             parent_hint=session if agent else "",
             cache_for_an_hour=lasts_an_hour(markers(fields, items[-2:])[-1:]),
             keepalive=b'event: ping\ndata: {"type": "ping"}\n\n',
-            subscription=headers.get("authorization", "").startswith("Bearer sk-ant-oat"),
+            subscription=is_subscription(url, headers),
         )
 
     def _purpose(self, url: str, headers: Mapping[str, str], items: list[Raw], tools: frozenset[str]) -> Purpose:
@@ -93,7 +106,10 @@ class Anthropic(Wire):
 
     def write(self, request: Request, view: Sequence[Raw | str], tools: Sequence[Tool], *, calls: bool = True) -> bytes:
         fields = request.fields | (front_for_an_hour(request.fields) if request.settled_for_an_hour else {})
-        fields["messages"] = rawjson.join_elements(self._messages(fields, view, hour=request.settled_for_an_hour))
+        pieces = quotes.placed(request, view, quotes.tool_name(request, tools))
+        fields["messages"] = rawjson.join_elements(self._messages(fields, pieces, hour=request.settled_for_an_hour))
+        if not calls and tool_choice(fields) == "any":
+            return rawjson.join_fields(fields)  # the client is owed a call, and only its own tools are left
         if tools:
             ours = ({"name": t.name, "description": t.description, "input_schema": t.schema} for t in tools)
             fields["tools"] = rawjson.extended(fields.get("tools"), ours)
@@ -101,14 +117,19 @@ class Anthropic(Wire):
             fields["tool_choice"] = b'{"type":"none"}'
         return rawjson.join_fields(fields)
 
-    def _messages(self, fields: Mapping[str, Raw], view: Sequence[Raw | str], *, hour: bool) -> Iterator[Raw]:
-        last_block = wording.last_block(view)
+    def _messages(self, fields: Mapping[str, Raw], view: Sequence[Piece], *, hour: bool) -> Iterator[Raw]:
+        last_block = quotes.last_block(view)
         for at, piece in enumerate(view):
             # A system message must be followed by an assistant turn.
             if at and role_of(view[at - 1]) == "system" and role_of(piece) == "user":
                 yield rawjson.dump({"role": "assistant", "content": wording.text("bridge")})
-            if isinstance(piece, str):
-                marker = spare_marker(fields, view, at, hour=hour) if at == last_block else {}
+            marker = spare_marker(fields, view, at, hour=hour) if at == last_block else {}
+            if isinstance(piece, QuoteCall):
+                call = {"type": "tool_use", "id": piece.id, "name": piece.name, "input": piece.arguments}
+                result = {"type": "tool_result", "tool_use_id": piece.id, "content": piece.result}
+                yield rawjson.dump({"role": "assistant", "content": [call]})
+                yield rawjson.dump({"role": "user", "content": [result | marker]})
+            elif isinstance(piece, str):
                 yield rawjson.dump({"role": "user", "content": [{"type": "text", "text": piece} | marker]})
             else:
                 yield piece
@@ -141,6 +162,12 @@ class Anthropic(Wire):
         kind = ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
         return {"type": "error", "error": {"type": kind, "message": message}}
 
+    def is_image(self, piece: Json) -> bool:
+        return piece.get("type") == "image"
+
+    def replace_image(self, holder: Json, image: Json, notice: str) -> Json:
+        return {"type": "text", "text": notice} | only(image, "cache_control")
+
     def replay(self, rounds: Sequence[bytes], echo: Sequence[Raw], answers: Sequence[Raw]) -> list[Raw]:
         if not answers or role_of(rounds[-1]) != "user" or not self.item(answers[0]).of(Kind.RESULT):
             return [*rounds, *answers]
@@ -160,7 +187,9 @@ class Anthropic(Wire):
         return rawjson.join_fields(message | {"content": rawjson.join_elements(kept)}) if kept else None
 
 
-def role_of(message: Raw | str) -> str:
+def role_of(message: Piece) -> str:
+    if isinstance(message, QuoteCall):
+        return "tool"
     if isinstance(message, str):
         return "user"
     found = ROLE_FIRST.match(message)

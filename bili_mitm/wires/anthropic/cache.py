@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from bili_mitm.wires import rawjson
 from bili_mitm.wires.anthropic.items import blocks_of
 from bili_mitm.wires.base import only
+from bili_mitm.wires.quotes import Piece
 from bili_mitm.wires.rawjson import Json, Raw
 
 MAX_BREAKPOINTS = 4
@@ -13,7 +14,7 @@ FRONT = ("tools", "system")
 MARKED = re.compile(rb'"cache_control"')
 
 
-def markers(fields: Mapping[str, Raw], messages: Sequence[Raw | str]) -> list[Json]:
+def markers(fields: Mapping[str, Raw], messages: Sequence[Piece]) -> list[Json]:
     """The request's cache breakpoints, in the order of the prompt."""
     holders = [fields.get("tools"), fields.get("system"), *messages]
     marked = [rawjson.load(raw) for raw in holders if isinstance(raw, bytes | memoryview) and MARKED.search(raw)]
@@ -25,7 +26,7 @@ def markers(fields: Mapping[str, Raw], messages: Sequence[Raw | str]) -> list[Js
     return [marker for marker in found if marker]
 
 
-def spare_marker(fields: Mapping[str, Raw], view: Sequence[Raw | str], at: int, *, hour: bool = False) -> Json:
+def spare_marker(fields: Mapping[str, Raw], view: Sequence[Piece], at: int, *, hour: bool = False) -> Json:
     """A breakpoint for the newest block, so that the next fold rewrites only what follows it."""
     earlier, found = markers(only(fields, *FRONT), view[:at]), markers(fields, view)
     if not 0 < len(found) < MAX_BREAKPOINTS:

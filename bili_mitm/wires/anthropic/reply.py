@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bili_mitm.wires import rawjson
 from bili_mitm.wires.base import Reply, Usage
@@ -20,12 +20,14 @@ class AnthropicReply(Reply):
         self.blocks: dict[int, Json] = {}
         self.places: dict[int, int] = {}  # a block's index in this round, and in the joined reply
         self.reported: Json = {}
+        self.first_pass = 0  # the input that a stream reported as it began
         self.held: list[Json] = []
 
     def event(self, event: Json) -> Json | None:
         match event.get("type"):
             case "message_start":
                 self._count(event["message"].get("usage"))
+                self.first_pass = self.usage.input
                 return event if self.round == 1 else None
             case "content_block_start" | "content_block_delta" | "content_block_stop" as kind:
                 if kind == "content_block_start":
@@ -69,7 +71,8 @@ class AnthropicReply(Reply):
     def overstated(self, event: Json, tokens: int) -> Json | None:
         if event.get("delta", event).get("stop_reason") != "end_turn":
             return None
-        read = self.usage.cache_read + tokens - self.usage.input - self.usage.output
+        shown = total([self.reported])
+        read = shown.cache_read + tokens - shown.input - shown.output
         return event | {"usage": self.reported | {"cache_read_input_tokens": read}}
 
     def _open(self, index: int, block: Json) -> None:
@@ -83,17 +86,41 @@ class AnthropicReply(Reply):
             self.shown.append(block)
 
     def _ended(self, ending: Json) -> Json:
+        if results := ending.get("safeguard_results"):
+            ending = ending | {"safeguard_results": list(map(self._visible_verdicts, results))}
         client_has_calls = any(block["type"] == "tool_use" for block in self.shown)
         if ending.get("stop_reason") == "tool_use" and not client_has_calls:
             return ending | {"stop_reason": "end_turn"}
         return ending
 
+    def _visible_verdicts(self, result: Json) -> Json:
+        """A safeguard's result without the hidden calls. All the client's calls are in the last round, as it is."""
+        status = result.get("status")
+        if not (isinstance(status, dict) and status.get("tool_uses")):
+            return result
+        hidden = {block["id"] for index, block in self.blocks.items() if index not in self.places}
+        verdicts = {call: verdict for call, verdict in status["tool_uses"].items() if call not in hidden}
+        return result | {"status": status | {"tool_uses": verdicts}}
+
     def _count(self, usage: Json | None) -> None:
         self.reported |= {name: value for name, value in (usage or {}).items() if value is not None}
-        read, write = (self.reported.get(f"cache_{name}_input_tokens", 0) for name in ("read", "creation"))
-        plain, output = self.reported.get("input_tokens", 0), self.reported.get("output_tokens", 0)
-        hour = self.reported.get("cache_creation", {}).get("ephemeral_1h_input_tokens") or 0
-        self.usage = Usage(plain + read + write, read, write, output, hour)
+        passes = [entry for entry in self.reported.get("iterations", ()) if entry.get("type") != "advisor_message"]
+        # The report's own figures sum the model's passes, but leave out a compaction.
+        billed = total([self.reported, *(entry for entry in passes if entry.get("type") == "compaction")])
+        if passes:
+            prompt = 0 if passes[0].get("type") == "compaction" else total(passes[:1]).input
+        else:
+            prompt = self.first_pass if any(self.reported.get("server_tool_use", {}).values()) else billed.input
+        self.usage = replace(billed, later_passes=max(0, billed.input - prompt))
+
+
+def total(reports: list[Json]) -> Usage:
+    plain, read, write, output = (
+        sum(report.get(f"{name}_tokens") or 0 for report in reports)
+        for name in ("input", "cache_read_input", "cache_creation_input", "output")
+    )
+    hour = sum((report.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0 for report in reports)
+    return Usage(plain + read + write, read, write, output, hour)
 
 
 def extend(block: Json, delta: Json) -> None:

@@ -5,42 +5,65 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from bili_mitm import wording
-from bili_mitm.wires import rawjson
+from bili_mitm.wires import quotes, rawjson
 from bili_mitm.wires.anthropic import role_of
 from bili_mitm.wires.anthropic.cache import MARKED, spare_marker
 from bili_mitm.wires.anthropic.items import blocks_of
 from bili_mitm.wires.base import Request
 from bili_mitm.wires.chat.items import REASONING_LISTS, REASONING_TEXTS
+from bili_mitm.wires.quotes import Piece, QuoteCall
 from bili_mitm.wires.rawjson import Json, Raw
 
 # The chat templates of Mistral, Gemma and others demand that user messages alternate with replies that call no tool.
 # These families do not, and DeepSeek and Kimi may refuse a reply that comes without its reasoning.
 TAKES_ANY_ORDER = re.compile(r"gpt-|\bo\d|claude|gemini|deepseek|kimi|qwen|glm|grok", re.I)
+REASONING = re.compile(rb'"reasoning_content"\s*:')
+TELLING_MESSAGES = 6  # after bili's, among which a client shows whether it sends reasoning back
 
 
 def bridge() -> Json:
     return {"role": "assistant", "content": wording.text("bridge")}
 
 
-def spliced(request: Request, view: Sequence[Raw | str]) -> Iterator[Raw]:
-    last_block = wording.last_block(view)
+def spliced(request: Request, view: Sequence[Piece]) -> Iterator[Raw]:
+    # A gateway takes Anthropic's breakpoints on the parts of a content.
+    in_parts, last_block = "claude" in request.model, quotes.last_block(view)
     bridges = set() if TAKES_ANY_ORDER.search(request.model) else set(_out_of_turn(view))
+    reasoning = _reasoning(request, view[last_block:]) if last_block is not None else {}
+
+    def content(text: str, at: int) -> str | list[Json]:
+        if not in_parts:
+            return text
+        marker = spare_marker(request.fields, marked(view), len(marked(view[:at]))) if at == last_block else {}
+        return [{"type": "text", "text": text} | marker]
+
     for at, piece in enumerate(view):
         if at in bridges:
             yield rawjson.dump(bridge())
-        if not isinstance(piece, str):
-            yield piece
-        elif "claude" in request.model:  # a gateway takes Anthropic's breakpoints on the parts of a content
-            marker = spare_marker(request.fields, marked(view), len(marked(view[:at]))) if at == last_block else {}
-            yield rawjson.dump({"role": "user", "content": [{"type": "text", "text": piece} | marker]})
+        if isinstance(piece, QuoteCall):
+            function = {"name": piece.name, "arguments": rawjson.dump(piece.arguments).decode()}
+            call = {"id": piece.id, "type": "function", "function": function}
+            yield rawjson.dump({"role": "assistant", "content": None, "tool_calls": [call]} | reasoning)
+            yield rawjson.dump({"role": "tool", "tool_call_id": piece.id, "content": content(piece.result, at)})
+        elif isinstance(piece, str):
+            yield rawjson.dump({"role": "user", "content": content(piece, at)})
         else:
-            yield rawjson.dump({"role": "user", "content": piece})
+            yield piece
 
 
-def _out_of_turn(view: Sequence[Raw | str]) -> Iterator[int]:
+def _reasoning(request: Request, tail: Sequence[Piece]) -> Json:
+    """For a call of bili's. DeepSeek and Kimi refuse one without reasoning, and Groq and Mistral one with it."""
+    theirs = [piece for piece in tail if isinstance(piece, bytes | memoryview)][:TELLING_MESSAGES]
+    wanted = "deepseek" in request.model.lower() or any(map(REASONING.search, theirs))
+    return {"reasoning_content": wording.text("bridge")} if wanted and "claude" not in request.model else {}
+
+
+def _out_of_turn(view: Sequence[Piece]) -> Iterator[int]:
     """Where a user message follows another with no plain reply between them, and one of the two is bili's."""
     unanswered: Raw | str | None = None
     for at, piece in enumerate(view):
+        if isinstance(piece, QuoteCall):
+            continue
         if isinstance(piece, str) or (role := role_of(piece)) == "user":
             if unanswered is not None and (isinstance(piece, str) or isinstance(unanswered, str)):
                 yield at
@@ -49,9 +72,9 @@ def _out_of_turn(view: Sequence[Raw | str]) -> Iterator[int]:
             unanswered = None
 
 
-def marked(view: Sequence[Raw | str]) -> list[Raw | str]:
+def marked(view: Sequence[Piece]) -> list[Raw | str]:
     """For each message with a cache breakpoint, all that can hold one: its parts, its calls and itself."""
-    found = (rawjson.load(raw) for raw in view if not isinstance(raw, str) and MARKED.search(raw))
+    found = (rawjson.load(raw) for raw in view if isinstance(raw, bytes | memoryview) and MARKED.search(raw))
     return [rawjson.dump([*blocks_of(m.get("content")), *(m.get("tool_calls") or ()), m]) for m in found]
 
 

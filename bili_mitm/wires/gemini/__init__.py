@@ -1,16 +1,19 @@
 """Google's generateContent API, bare or in the envelope of Code Assist, and what Gemini CLI puts in it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
 from bili_mitm.items import Answer, Item, Kind, Part
-from bili_mitm.wires import rawjson
-from bili_mitm.wires.base import Purpose, Reply, Request, Wire, mcp_call, only, tool_list
+from bili_mitm.wires import quotes, rawjson
+from bili_mitm.wires.base import Purpose, Reply, Request, Wire, has_room, mcp_call, only, tool_list
 from bili_mitm.wires.gemini.items import member, read_item
 from bili_mitm.wires.gemini.reply import GeminiReply
+from bili_mitm.wires.logins import is_subscription
+from bili_mitm.wires.quotes import Piece, QuoteCall
 from bili_mitm.wires.rawjson import Json, Raw
+from bili_mitm.wires.sse import ServerSentEvents
 from bili_mitm.wording import Tool
 
 MODEL_IN_PATH = re.compile(r"/models/([^/:]+):")
@@ -19,6 +22,22 @@ COMPACTION = b"You are a specialized system component responsible for distilling
 
 def inner(fields: dict[str, Raw]) -> dict[str, Raw]:
     return rawjson.fields(fields["request"]) if "request" in fields else dict(fields)
+
+
+def calling(request: dict[str, Raw]) -> Json:
+    """Which functions the model may or must call."""
+    return member(rawjson.load(member(request, "toolConfig")) or {}, "functionCallingConfig") or {}
+
+
+def contents_of(view: Sequence[Piece]) -> Iterator[Raw]:
+    for piece in view:
+        if isinstance(piece, QuoteCall):  # with no id, which Vertex refuses
+            call = {"name": piece.name, "args": piece.arguments}
+            result = {"name": piece.name, "response": {"output": piece.result}}
+            yield rawjson.dump({"role": "model", "parts": [{"functionCall": call}]})
+            yield rawjson.dump({"role": "user", "parts": [{"functionResponse": result}]})
+        else:
+            yield rawjson.dump({"role": "user", "parts": [{"text": piece}]}) if isinstance(piece, str) else piece
 
 
 def with_ids_of(content: Raw, first: bytes) -> bytes:
@@ -36,6 +55,7 @@ class Gemini(Wire):
     paths = re.compile(r":(streamG|g)enerateContent$")
     client_keeps_call_ids = False  # it makes them up where the provider gives none
     names_events = False
+    framing = ServerSentEvents(named=False)
 
     def read(self, url: str, headers: Mapping[str, str], body: bytes) -> Request:
         fields = rawjson.fields(body)
@@ -47,6 +67,7 @@ class Gemini(Wire):
         settings = rawjson.load(member(request, "generationConfig")) or {}
         purpose = self._purpose(headers, request, items, stream=stream)
         fits_functions = bool(tools) or not groups  # not every model takes them beside a built-in tool
+        fits_functions &= has_room(len(tools)) and not member(calling(request), "allowedFunctionNames")
         is_plain = member(settings, "responseMimeType") in (None, "", "text/plain")
         can_be_joined = (not stream or "alt=sse" in url) and (member(settings, "candidateCount") or 1) == 1
         named = MODEL_IN_PATH.search(url)
@@ -63,7 +84,7 @@ class Gemini(Wire):
             hint=self._hint(fields, request, tools),
             parent_hint=(rawjson.load(request.get("session_id")) or "") if "complete_task" in tools else "",
             keepalive=b"\n",  # a comment would break Gemini CLI's stream
-            subscription="request" in fields,
+            subscription="request" in fields or is_subscription(url, headers),
         )
 
     def _purpose(
@@ -87,10 +108,10 @@ class Gemini(Wire):
 
     def write(self, request: Request, view: Sequence[Raw | str], tools: Sequence[Tool], *, calls: bool = True) -> bytes:
         fields = inner(request.fields)
-        fields["contents"] = rawjson.join_elements(
-            rawjson.dump({"role": "user", "parts": [{"text": piece}]}) if isinstance(piece, str) else piece
-            for piece in view
-        )
+        pieces = quotes.placed(request, view, quotes.tool_name(request, tools))
+        fields["contents"] = rawjson.join_elements(contents_of(pieces))
+        if not calls and calling(fields).get("mode") == "ANY":
+            tools, calls = (), True  # the client is owed a call, and only its own tools are left
         if tools:
             fields["tools"] = self._with_tools(fields.get("tools"), tools)
         if not calls:
@@ -132,6 +153,16 @@ class Gemini(Wire):
 
     def error_event(self, status: int, message: str) -> Json:
         return {"error": {"code": status, "message": message}}
+
+    def is_image(self, piece: Json) -> bool:
+        blob = member(piece, "inlineData") or member(piece, "fileData") or {}
+        return str(member(blob, "mimeType")).startswith("image/")
+
+    def replace_image(self, holder: Json, image: Json, notice: str) -> Json | None:
+        if "response" not in holder:
+            return {"text": notice}
+        holder["response"]["images"] = notice  # the parts of a function's response take no text
+        return None
 
     def replay(self, rounds: Sequence[bytes], echo: Sequence[Raw], answers: Sequence[Raw]) -> list[Raw]:
         echoed = [

@@ -3,14 +3,18 @@
 import html
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from bili_mitm.items import Answer, Item, Part
-from bili_mitm.wires import rawjson
-from bili_mitm.wires.base import Purpose, Reply, Request, Wire, mcp_call, only, tool_list
+from bili_mitm.wires import quotes, rawjson
+from bili_mitm.wires.base import Purpose, Reply, Request, Wire, has_room, mcp_call, only, tool_list
+from bili_mitm.wires.logins import is_subscription
+from bili_mitm.wires.quotes import Piece, QuoteCall
 from bili_mitm.wires.rawjson import Json, Raw
+from bili_mitm.wires.responses import reasoning
 from bili_mitm.wires.responses.items import read_item
 from bili_mitm.wires.responses.reply import ResponsesReply
+from bili_mitm.wires.sse import ServerSentEvents
 from bili_mitm.wording import Tool
 
 # Codex does not list MCP tools. A developer message names their namespace, and the model calls them from a script.
@@ -21,6 +25,9 @@ OPENING = 12  # items, among which Codex describes its environment
 CODEX_KEEPALIVE = b'event: keepalive\ndata: {"type": "keepalive"}\n\n'
 CALL_IN_EXEC = "text(await tools.mcp__bili__{tool}({arguments})) inside exec"
 CALL_AFTER_SEARCH = "{tool}({arguments}) in the mcp__bili namespace, which tool_search loads"
+DEFERRED_NAMES = {CALL_IN_EXEC: "exec", CALL_AFTER_SEARCH: f"mcp__bili.{quotes.TOOL}"}
+# OpenAI's models. Some others behind this API refuse a call that comes without its reasoning.
+TAKES_ANY_CALL = re.compile(r"gpt-|codex|\bo\d", re.I)
 
 
 def names(tools: list[Json], prefix: str = "") -> frozenset[str]:
@@ -42,33 +49,61 @@ def lite_tools(items: Sequence[Raw | str]) -> dict[str, Raw] | None:
 
 def takes_tools(fields: Mapping[str, Raw]) -> bool:
     shape = (rawjson.load(fields.get("text")) or {}).get("format") or {}
-    return shape.get("type", "text") == "text" and not rawjson.load(fields.get("background"))
+    forced = isinstance(rawjson.load(fields.get("tool_choice")), dict)
+    return shape.get("type", "text") == "text" and not (forced or rawjson.load(fields.get("background")))
+
+
+def items_of(view: Sequence[Piece]) -> Iterator[Raw]:
+    for piece in view:
+        if isinstance(piece, QuoteCall):
+            call = call_of(piece)
+            yield rawjson.dump(call)
+            yield rawjson.dump({"type": f"{call['type']}_output", "call_id": piece.id, "output": piece.result})
+        elif isinstance(piece, str):
+            yield rawjson.dump({"type": "message", "role": "user", "content": [{"type": "input_text", "text": piece}]})
+        else:
+            yield piece
+
+
+def call_of(quote: QuoteCall) -> Json:
+    """It has no `id`, for which the provider would want the reasoning that led to it."""
+    arguments = rawjson.dump(quote.arguments).decode()
+    if quote.name == "exec":
+        script = CALL_IN_EXEC.removesuffix(" inside exec").format(tool=quotes.TOOL, arguments=arguments)
+        return {"type": "custom_tool_call", "call_id": quote.id, "name": "exec", "input": script}
+    namespace, _, name = quote.name.rpartition(".")
+    call = {"type": "function_call", "call_id": quote.id, "name": name, "arguments": arguments}
+    return call | ({"namespace": namespace} if namespace else {})
 
 
 class Responses(Wire):
     name = "responses"
     paths = re.compile(r"/responses(/compact)?$")
+    drops_thinking = True
+    framing = ServerSentEvents(named=True)
 
     def read(self, url: str, headers: Mapping[str, str], body: bytes) -> Request:
         fields = rawjson.fields(body)
         items = rawjson.elements_if_any(fields.get("input"))
         tools = names(tool_list((lite_tools(items) or fields).get("tools")))
+        model = rawjson.load(fields.get("model")) or ""
         return Request(
             fields,
             items,
-            model=rawjson.load(fields.get("model")) or "",
+            model=model,
             purpose=self._purpose(url, headers, fields, items),
             stream=bool(rawjson.load(fields.get("stream"))),
             preamble=tuple(only(fields, "tools", "instructions").values()),
             tools=tools,
-            takes_tools=takes_tools(fields) and "/responses/compact" not in url,
+            takes_tools=takes_tools(fields) and has_room(len(tools)) and "/responses/compact" not in url,
+            quotes_as_calls=bool(TAKES_ANY_CALL.search(model)),
             mcp_call=mcp_call(tools) or self._deferred_call(items, tools),
             hint=headers.get("thread-id", ""),
             parent_hint=headers.get("x-codex-parent-thread-id", ""),
             # Codex counts only events. OpenAI's SDKs take no event before the first that they know.
             keepalive=CODEX_KEEPALIVE if "x-codex-turn-metadata" in headers else Request.keepalive,
             continues=rawjson.load(fields.get("previous_response_id")) or "",
-            subscription="chatgpt-account-id" in headers,
+            subscription=is_subscription(url, headers),
         )
 
     def _purpose(self, url: str, headers: Mapping[str, str], fields: dict[str, Raw], items: list[Raw]) -> Purpose:
@@ -95,7 +130,10 @@ class Responses(Wire):
 
     def write(self, request: Request, view: Sequence[Raw | str], tools: Sequence[Tool], *, calls: bool = True) -> bytes:
         fields = dict(request.fields)
-        items = [self._message(piece) if isinstance(piece, str) else piece for piece in view]
+        name = quotes.tool_name(request, tools) or DEFERRED_NAMES.get(request.mcp_call, "")
+        items = list(items_of(quotes.placed(request, reasoning.with_required(view, request.items), name)))
+        if not calls and rawjson.load(fields.get("tool_choice")) == "required":
+            tools, calls = (), True  # the client is owed a call, and only its own tools are left
         ours = [
             {"type": "function", "name": t.name, "description": t.description, "strict": False, "parameters": t.schema}
             for t in tools
@@ -107,9 +145,6 @@ class Responses(Wire):
         if not calls:
             fields["tool_choice"] = b'"none"'
         return rawjson.join_fields(fields | {"input": rawjson.join_elements(items)})
-
-    def _message(self, text: str) -> bytes:
-        return rawjson.dump({"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]})
 
     def _in_namespace(self, theirs: list[Json], ours: list[Json]) -> bytes:
         functions = (tool for tool in theirs if (tool.get("type"), tool.get("name")) == ("namespace", "functions"))
@@ -144,6 +179,15 @@ class Responses(Wire):
     def error_event(self, status: int, message: str) -> Json:
         code = "rate_limit_exceeded" if status == 429 else "server_error"
         return {"type": "error", "code": code, "message": message, "error": {"code": code, "message": message}}
+
+    def is_image(self, piece: Json) -> bool:
+        return piece.get("type") == "input_image"
+
+    def replace_image(self, holder: Json, image: Json, notice: str) -> Json:
+        return {"type": "input_text", "text": notice}
+
+    def without_thinking(self, raw: Raw) -> Raw | None:
+        return reasoning.unbound(raw)
 
     def continuing(self, request: Request, reply: str, owed: Sequence[bytes]) -> bytes | None:
         more = {"input": rawjson.join_elements([*owed, *request.items])} if owed and request.items else {}

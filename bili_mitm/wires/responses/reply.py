@@ -6,6 +6,9 @@ from bili_mitm.wires import rawjson
 from bili_mitm.wires.base import Reply, Usage
 from bili_mitm.wires.rawjson import Json
 
+# After each of these the provider runs the model again, and reports only the sum of the passes.
+RUN_BY_PROVIDER = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call")
+
 
 @dataclass
 class ResponsesReply(Reply):
@@ -100,7 +103,9 @@ class ResponsesReply(Reply):
         usage = response.get("usage") or {}
         details = usage.get("input_tokens_details") or {}
         read, write = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
-        self.usage = Usage(usage.get("input_tokens") or 0, read, write, usage.get("output_tokens") or 0)
+        total = usage.get("input_tokens") or 0
+        summed = any(item.get("type") in RUN_BY_PROVIDER for item in self.output.values())
+        self.usage = Usage(total, read, write, usage.get("output_tokens") or 0, later_passes=total if summed else 0)
         self.complete, self.truncated = True, response.get("status") == "incomplete"
 
     def _visible(self) -> list[Json]:
