@@ -37,11 +37,12 @@ def _pattern(words: str) -> re.Pattern[str]:
     return re.compile(words.replace(r"\d+", r"\d{1,12}").replace(".*?", ".{0,200}?"), re.I | re.S)
 
 
-# An id or a name over its length has nothing to do with the request's size.
+# An id or a name over its length says nothing of the request's size. Only a field that holds content does.
 LONG_FIELD = _pattern(
-    r"(\b|_)(id|name|description|key|identifier|user)\W{1,6}(string|is|value)? ?(too long|should have at most)"
-    r'|"param\\?":\s*\\?"[^"]{0,200}?(\b|_)(id|name|description|key|identifier|user)\\?".*?string_above_max_length'
+    r"\b(\w{1,64})\W{1,6}string (?:too long|should have at most)"
+    r'|"param\\?":\s*\\?"[^"]{0,200}?\b(\w{1,64})\\?".*?string_above_max_length'
 )
+CONTENT_FIELDS = ("content", "input", "output", "text", "arguments", "instructions", "url", "image_url", "file_data")
 THROTTLED = _pattern(r"please wait|throttl|rate.?limit|per (minute|day)|overloaded")
 # The first match applies.
 WORDINGS = {
@@ -109,8 +110,8 @@ def classify(status: int, body: str) -> Refusal | None:
     refused = status in REFUSED
     if not refused and (status not in MAYBE_REFUSED or THROTTLED.search(words)):
         return None
-    if refused and LONG_FIELD.search(words):
-        return Refusal(Reason.OTHER)
+    if (field := LONG_FIELD.search(words)) and (field[1] or field[2]) not in CONTENT_FIELDS:
+        return Refusal(Reason.OTHER) if refused else None
     reason = next((reason for reason, wording in WORDINGS.items() if wording.search(words)), None)
     if reason is Reason.TOKENS:
         return _too_many_tokens(words) or (Refusal(Reason.OTHER) if refused else None)

@@ -38,7 +38,8 @@ def _claude_message(message: Json) -> Json:
     ]
     if message["role"] == "tool":
         result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": content}
-        return {"role": "user", "content": [result]}
+        marker = next((part["cache_control"] for part in content if "cache_control" in part), None)
+        return {"role": "user", "content": [result | {"cache_control": marker}]}
     thoughts = [
         {"type": "thinking", "thinking": thought.get("text", ""), "signature": thought.get("signature")}
         for thought in message.get("reasoning_details") or ()
