@@ -7,7 +7,7 @@ they can issue, and they parse all of every request, which takes too long for mo
 import operator
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bili_mitm.conversations.outlines import Outliner
 from bili_mitm.folding.layout import HOUR_WRITE_PRICE, Budget
@@ -74,3 +74,9 @@ class Provider:
 
 def marker_in(raw: Raw) -> bytes:
     return bytes(found[0]) if (found := BREAKPOINT.search(raw)) else b""
+
+
+def resized(usage: Usage, factor: float) -> Usage:
+    """The same request with all its input multiplied."""
+    read, write, hour = (int(tokens * factor) for tokens in (usage.cache_read, usage.cache_write, usage.hour_write))
+    return replace(usage, input=round(usage.input * factor), cache_read=read, cache_write=write, hour_write=hour)
