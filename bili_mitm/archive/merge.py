@@ -105,7 +105,10 @@ class Merge:
             entry = {"branch": row, "position": position, "ref": ref, "key": outline.key, "chain": chain}
             [entry["original"]] = store.add_originals(row, wire, [(outline.digest, as_bytes(original.data))])
             entry["tokens"] = outline.tokens if original.tokens is None else original.tokens
-            store.run(insert(schema.entries), entry | {"rounds": self.rounds[original.rounds], "time": original.time})
+            store.run(
+                insert(schema.entries),
+                entry | {"rounds": self.rounds[original.rounds], "time": original.time, "sequence": 0, "echo": 0},
+            )
         self._count_up(conversation, "last_ref", ref)
         return len(originals) - held
 

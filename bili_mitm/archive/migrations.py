@@ -6,8 +6,15 @@ from sqlalchemy import Connection
 
 from bili_mitm.archive import schema
 
+
+def _to_format_2(connection: Connection) -> None:
+    from bili_mitm.archive import format2  # it reads originals, which takes modules that need an open archive's
+
+    format2.migrate(connection)
+
+
 # By the version that each starts from. A step names its tables and columns itself, since `schema` moves on.
-STEPS: dict[int, Callable[[Connection], object]] = {}
+STEPS: dict[int, Callable[[Connection], object]] = {1: _to_format_2}
 
 
 def upgrade(connection: Connection, version: int) -> None:

@@ -1,8 +1,13 @@
-"""The tables. A change here needs a new VERSION, and a step in `migrations`."""
+"""The tables. A change here needs a new VERSION, and a step in `migrations`.
+
+Times are only shown, and tell ages. Order comes from a `sequence`, which counts the requests of the whole archive,
+since a clock can be set back.
+"""
 
 from sqlalchemy import JSON, Boolean, Column, Float, ForeignKey, Index, Integer, LargeBinary, MetaData, Table, Text
 
-VERSION = 1
+VERSION = 2
+NO_LIMIT = 2**62  # as a ref or a sequence: beyond any that is stored
 FORGOTTEN = 0  # as a branch's `updated`: all that is left of it is what other conversations continue
 metadata = MetaData()
 
@@ -39,13 +44,15 @@ branches = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("conversation", ForeignKey("conversations.id"), nullable=False, index=True),
-    Column("parent", ForeignKey("branches.id")),
+    Column("parent", ForeignKey("branches.id"), index=True),
     Column("fork_ref", Integer, nullable=False),
     Column("shared", Integer, nullable=False),
     Column("side", Boolean, nullable=False),  # no later history continues it
     Column("tip", Integer, nullable=False, index=True),  # the chain hash of its last item
     Column("clock", Float, nullable=False),  # the conversation's time at its last request
     Column("updated", Float, nullable=False),
+    Column("started", Integer, nullable=False),  # the sequence of its first request
+    Column("sequence", Integer, nullable=False, index=True),  # and that of its last
     sqlite_autoincrement=True,
 )
 
@@ -61,7 +68,19 @@ entries = Table(
     Column("tokens", Integer, nullable=False),
     Column("rounds", Integer, nullable=False),  # the hidden rounds that this item is the client's echo of, or 0
     Column("time", Float, nullable=False),
+    Column("sequence", Integer, nullable=False),
+    Column("echo", Integer, nullable=False),  # for a reply that the client has not sent back, how to know it; else 0
     sqlite_with_rowid=False,
+)
+
+# Each prompt that a subagent was given: its ref there, and the last ref that the parent's client had sent by then.
+delegations = Table(
+    "delegations",
+    metadata,
+    Column("subagent", ForeignKey("conversations.id"), primary_key=True),
+    Column("ref", Integer, primary_key=True),
+    Column("parent", ForeignKey("branches.id"), nullable=False, index=True),
+    Column("after", Integer, nullable=False),
 )
 
 blocks = Table(
@@ -107,13 +126,14 @@ continuations = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
-# The end of a summary that bili relayed. A history that opens with it continues that branch.
+# The end of a summary that bili relayed. A history that opens with it continues that branch from `ref`.
 handoffs = Table(
     "handoffs",
     metadata,
     Column("id", Integer, primary_key=True),
     Column("branch", ForeignKey("branches.id"), nullable=False),
     Column("ending", Text, nullable=False),
+    Column("ref", Integer, nullable=False),
 )
 
 # What `bili compact` has asked for, until the conversation's next request.
@@ -167,6 +187,36 @@ spending = Table(
     ),
     *(Column(name, Float, nullable=False) for name in ("dollars", "unpriced_input", "unpriced_output")),
     sqlite_with_rowid=False,
+)
+
+# Salted fingerprints of the secrets that `bili forget --match` has removed.
+denylist = Table(
+    "denylist",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+# The search index: each shard is a small table of tokens, which `fulltext` makes and drops. It holds no text.
+index_shards = Table(
+    "index_shards",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("passages", Integer, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+# How far each original (by its id) and each block (by its id negated) has been indexed.
+index_sources = Table(
+    "index_sources",
+    metadata,
+    Column("source", Integer, primary_key=True, autoincrement=False),
+    Column("shard", Integer, index=True),
+    Column("passages", Integer, nullable=False, server_default="0"),
+    Column("complete", Boolean, nullable=False, server_default="0", index=True),
+    Column("revision", Integer, nullable=False, server_default="0"),  # rises when the source is changed
+    Column("tools", Text, nullable=False, server_default="{}"),  # the names of the calls that it answers, as JSON
 )
 
 # How far the search index has got. The index holds no text, and can be rebuilt from the originals.

@@ -11,15 +11,15 @@ from typing import Any
 
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Row, case, func, select
-from sqlalchemy.dialects.sqlite import insert
 
 from bili_mitm.archive.database import Database, expand, shrink
 from bili_mitm.archive.schema import FORGOTTEN, branches, conversations, entries, originals
+from bili_mitm.archive.schema import NO_LIMIT as NO_LIMIT
+from bili_mitm.archive.sqlite import insert
 from bili_mitm.items import Item, Outline
 from bili_mitm.wires import WIRES
 from bili_mitm.wires.rawjson import Raw
 
-NO_LIMIT = 2**62
 CANDIDATES = 8
 QUOTED = re.compile(rb'bili-quote ref=\\+"m(\d{1,15})')
 MOST_BASES = 64
@@ -52,8 +52,8 @@ class About:
 
 _ADD_ORIGINAL = "INSERT INTO originals (wire, digest, data, bases) VALUES (?, ?, ?, ?) RETURNING id"
 _ADD_ENTRY = """
-INSERT INTO entries (branch, position, time, ref, key, chain, original, tokens, rounds)
-VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+INSERT INTO entries (branch, position, time, ref, key, chain, original, tokens, rounds, sequence, echo)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, (SELECT max(sequence) + 1 FROM branches), 0)
 """
 _BRANCHES = select(branches, conversations.c.hint, conversations.c.wire).join_from(branches, conversations)
 # Each compaction adds an ancestor, so a conversation of months has hundreds.
@@ -83,13 +83,17 @@ class Store:
 
     def add_branch(self, conversation: str, parent: int | None, fork_ref: int, shared: int, *, side: bool) -> int:
         row = {"conversation": conversation, "parent": parent, "fork_ref": fork_ref, "shared": shared, "side": side}
+        order = dict.fromkeys(("started", "sequence"), self.next_sequence())
         added = insert(branches).returning(branches.c.id)
-        return int(self.run(added, row | {"tip": 0, "clock": 0, "updated": time.time()}).scalar_one())
+        return int(self.run(added, row | {"tip": 0, "clock": 0, "updated": time.time()} | order).scalar_one())
 
     def touch(self, branch: int, tip: int, clock: float) -> None:
-        self._rows(
-            "UPDATE branches SET tip = ?, clock = ?, updated = ? WHERE id = ?", (tip, clock, time.time(), branch)
-        )
+        touching = "UPDATE branches SET tip = ?, clock = ?, updated = ?, sequence = ? WHERE id = ?"
+        self._rows(touching, (tip, clock, time.time(), self.next_sequence(), branch))
+
+    def next_sequence(self) -> int:
+        [(last,)] = self._rows("SELECT max(sequence) FROM branches")
+        return int(last or 0) + 1
 
     def add_originals(self, branch: int | None, wire: str, items: Sequence[tuple[bytes, Raw]]) -> list[int]:
         """Store items, each given with its digest, unless they are stored already. Returns their ids.
@@ -149,7 +153,7 @@ class Store:
     def lineage(self, branch: int) -> Lineage:
         return self._rows(_LINEAGE, (branch, NO_LIMIT))
 
-    def history(self, branch: int) -> list[Entry]:
+    def history(self, branch: int, *, with_reply: bool = False) -> list[Entry]:
         """The entries of the branch's history, those it shares with its ancestors included."""
         found: list[Entry] = []
         end = NO_LIMIT
@@ -188,7 +192,7 @@ class Store:
         It is the newest of a launched agent or, failing that, of the first conversation that went by the id.
         """
         first = func.min(branches.c.id).over(partition_by=branches.c.conversation)
-        order = (branches.c.side, case((conversations.c.agent == "", first), else_=0), branches.c.updated.desc())
+        order = (branches.c.side, case((conversations.c.agent == "", first), else_=0), branches.c.sequence.desc())
         bearers = select(branches.c.id).join(conversations).where(conversations.c.hint == hint)
         return self.run(bearers.where(branches.c.updated != FORGOTTEN).order_by(*order)).scalar() if hint else None
 
@@ -200,4 +204,4 @@ class Store:
 
     def _newest(self, condition: ColumnElement[bool]) -> list[int]:
         query = select(branches.c.id).join(conversations).where(condition, ~branches.c.side)
-        return list(self.run(query.order_by(branches.c.updated.desc()).limit(CANDIDATES)).scalars())
+        return list(self.run(query.order_by(branches.c.sequence.desc()).limit(CANDIDATES)).scalars())

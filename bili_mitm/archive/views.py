@@ -7,7 +7,7 @@ from sqlalchemy import Row, delete, func, insert, select, update
 
 from bili_mitm.archive.database import Database, pack, unpack
 from bili_mitm.archive.schema import blocks, branches, continuations, conversations, handoffs, layouts, orders, rounds
-from bili_mitm.archive.store import Lineage, Store
+from bili_mitm.archive.store import NO_LIMIT, Lineage, Store
 from bili_mitm.folding.layout import Block, Layout
 
 RECENT_HANDOFFS = 200
@@ -52,6 +52,11 @@ class Views:
         layout = structs.replace(stored.layout, blocks=tuple(found[row] for row in stored.blocks))
         return layout, {block.number: row for row, block in found.items()}
 
+    def layout_version(self, branch: int) -> int:
+        """The row of the branch's newest layout, or 0. Layouts are stored by compare-and-swap on it."""
+        [(row,)] = self._rows("SELECT max(id) FROM layouts WHERE branch = ?", (branch,))
+        return int(row or 0)
+
     def block(self, lineage: Lineage, number: int) -> Block | None:
         query = select(blocks).where(blocks.c.branch.in_(list(dict(lineage))), blocks.c.number == number)
         newest = {row.branch: row.data for row in self.run(query.order_by(blocks.c.id))}
@@ -93,8 +98,8 @@ class Views:
     def withdraw_order(self, order: int) -> None:
         self.run(delete(orders).where(orders.c.id == order))
 
-    def add_handoff(self, branch: int, ending: str) -> None:
-        self.run(insert(handoffs), {"branch": branch, "ending": ending})
+    def add_handoff(self, branch: int, ending: str, ref: int = NO_LIMIT) -> None:
+        self.run(insert(handoffs), {"branch": branch, "ending": ending, "ref": ref})
 
     def handoffs(self) -> list[Row[Any]]:
         """The branch, ending and hint of recent summaries, newest first."""

@@ -78,11 +78,9 @@ class Intake:
         rows = dict(rows)
         archive.views.add_layout(row, conversation, len(self.outlines), layout, rows)
         branch = Branch(row, conversation, self.wire.name, request.hint, side, [], layout, rows, None)
-        if continued:
-            branch.scale, branch.window = continued.scale, continued.window
         if parent and self.shared:
             branch.entries, branch.keys = parent.entries[: self.shared], parent.keys[: self.shared]
-            branch.clock, branch.model, branch.accepted = parent.clock, parent.model, layout
+            branch.clock = parent.clock
         return branch
 
     def _proves_kinship(self) -> bool:

@@ -9,17 +9,9 @@ from dataclasses import dataclass
 from functools import cache
 
 from bili_mitm.conversations.branches import Branch, Branches
-from bili_mitm.conversations.history import StoredHistory
 from bili_mitm.conversations.identity import Match
-from bili_mitm.engine.summary import CHARS_PER_TOKEN_OF_WINDOW
-from bili_mitm.engine.turn import Turn
 from bili_mitm.folding.evidence import TELLING_LINE
-from bili_mitm.folding.layout import Layout, Patch
-from bili_mitm.folding.patches import with_patches
-from bili_mitm.folding.shape import Shape
-from bili_mitm.folding.transcript import transcript
 from bili_mitm.items import Item, Kind, Role
-from bili_mitm.wires import WIRES
 from bili_mitm.wires.base import Request, Wire
 
 # The second form is Pi's, for the earlier part of a turn that it cuts in two.
@@ -107,16 +99,3 @@ def positions_in(branch: Branch, quoted_from: Callable[[int], tuple[Role, set[st
         for line in lines:
             positions.setdefault(line, at)
     return positions if sum(at >= opening for at in positions.values()) >= LEAST_LINES else {}
-
-
-def within_budget(turn: Turn, source: Source) -> Layout:
-    """The layout with the branch's view in place of a transcript that is over the limit."""
-    budget, history, branch = turn.estimated_budget, turn.history, source.branch
-    if turn.size <= budget.limit:
-        return turn.layout
-    viewed = StoredHistory(branch.entries[: source.length], WIRES[branch.wire], history.archive, history.outliner)
-    layout, _ = history.archive.views.layout(branch.id, source.length)
-    view = transcript(Shape(viewed, layout, 0), len(viewed), budget.window * CHARS_PER_TOKEN_OF_WINDOW)
-    at, text = source.at, source.before + view + source.after
-    part = len(history.item(at).editable) - 1
-    return with_patches(turn.layout, [Patch(at, part, text, history.count(text) - history.tokens(at))])
