@@ -11,14 +11,18 @@ from bili_mitm.accounting.prices import Tariff, tariff_for
 from bili_mitm.config import Config
 from bili_mitm.conversations.outlines import Outliner
 from bili_mitm.engine.pipeline import Engine, Origin
+from bili_mitm.models.facts import agent_window
 from bili_mitm.replay.forms import FORMS, user
-from bili_mitm.replay.provider import Provider
+from bili_mitm.replay.provider import Provider, resized
 from bili_mitm.replay.steps import Conversation, Sent, Step
 from bili_mitm.wires import WIRES, rawjson
-from bili_mitm.wires.base import Purpose, Request
+from bili_mitm.wires.base import Purpose, Request, Usage
 
 FILLER = "word "
 SUMMARISE = "Summarise the conversation so far."
+WAS_FOLDED = (
+    "its usage is far below its history, as when it was recorded through bili, so requests are sized by their messages"
+)
 NEAR = 0.8  # one size is near another from this share of it
 
 
@@ -51,6 +55,18 @@ class Stage:
     @cached_property
     def hourly(self) -> bool:
         return any(step.served.cached_for_an_hour for step in self.conversation.steps)
+
+    @cached_property
+    def was_folded(self) -> bool:
+        return self.conversation.was_folded()
+
+    def logged_size(self, step: Step) -> int:
+        """Of the request that the agent alone sent; 0 where the log does not show that."""
+        return 0 if self.was_folded else step.served.input
+
+    def window(self, name: str) -> int:
+        """The one by which the agent compacts."""
+        return min(self.model(name)[2].terms.window, agent_window(self.conversation.wire, name, {}))
 
     def model(self, name: str) -> tuple[str, Request, Tariff]:
         """Its URL, a request to it that only lacks a history, and its prices."""
@@ -88,48 +104,53 @@ class Agent:
         self.wire = WIRES[self.stage.conversation.wire]
         self.provider = Provider(self.wire, self.stage.outliner, self.stage.scale)
 
-    def step(self, step: Step) -> Bill:
+    def step(self, step: Step) -> list[Usage]:
+        """Of its request for a summary, if it compacts first, and of the request that the reply answered."""
         self.history[step.keep :] = step.added
         if len(self.history) <= self.cut:  # rewound to before the compaction
             self.cut, self.opening = 0, []
-        window = self.stage.model(step.served.model)[2].terms.window
+        window = self.stage.window(step.served.model)
         due = self.compacts(step, alone.compacts_at(self.wire.name, window))
-        bill = self._compact(step, window) if due else Bill()
+        compacting = self._compact(step, window) if due else []
         self.logged = step.served.input
         output = max(step.served.output, self.stage.tokens(step.reply))
-        return bill + self.send(step, self.opening + self.history[self.cut :], Purpose.TURN, output)
+        return [*compacting, self.send(step, self.opening + self.history[self.cut :], Purpose.TURN, output)]
 
     def compacts(self, step: Step, limit: int) -> bool:
-        """A log that shows so large a request shows that this agent's window was larger than bili supposes."""
-        size = self.stage.preamble + self.stage.tokens(self.opening + self.history[self.cut :])
-        return bool(step.compaction) or (size > limit and step.served.input < size * NEAR)
+        """A log that gives the request's size is believed, whatever window bili supposes."""
+        if step.compaction or self.stage.logged_size(step):
+            return bool(step.compaction)
+        return self.stage.preamble + self.stage.tokens(self.opening + self.history[self.cut :]) > limit
 
-    def send(self, step: Step, items: list[Sent], purpose: Purpose, output: int) -> Bill:
+    def send(self, step: Step, items: list[Sent], purpose: Purpose, output: int) -> Usage:
         _, frame, tariff = self.stage.model(step.served.model)
         request = replace(frame, items=[sent.raw for sent in items], purpose=purpose)
         usage = self.provider.serve(request, [sent.outline for sent in items], tariff.terms, step.time)
-        return tariff.bill(replace(usage, output=output))
+        return replace(usage, output=output)
 
-    def _compact(self, step: Step, window: int) -> Bill:
+    def _compact(self, step: Step, window: int) -> list[Usage]:
         """A summary takes the place of all before the newest exchange. It is as large as the log shows."""
         stage, history, cut = self.stage, self.history, len(self.history) - 1
         while cut > self.cut and (not history[cut].outline.reply or history[cut - 1].outline.reply):
             cut -= 1
         if cut <= self.cut:
-            return Bill()
+            return []
         written = step.compaction.summary if step.compaction else ""
         summary = int(stage.outliner.count(written) * stage.scale) or alone.summary_tokens(window)
         older = self.opening + history[self.cut : cut]
-        bill = self.send(step, [*older, stage.words(SUMMARISE)], Purpose.COMPACTION, summary)
+        usage = self.send(step, [*older, stage.words(SUMMARISE)], Purpose.COMPACTION, summary)
         standing = list({s.outline.gist: s for s in older if s.outline.pin}.values())
         unexplained = step.served.input - stage.preamble - stage.tokens(standing + history[cut:])
         size = max(summary, unexplained) if step.compaction else summary
         self.cut, self.opening = cut, [*standing, stage.words(f"Summary {cut}: {stage.filler(size)}")]
-        return bill
+        return [usage]
 
 
 class AgentWithBili(Agent):
-    """It is told the size of bili's view, so it never nears its window, and compacts only when the user asks."""
+    """It is told the size of bili's view, so it never nears its window.
+
+    It compacts when the user asks, and when bili makes it because its history has grown huge.
+    """
 
     def __init__(self, stage: Stage, engine: Engine, hint: str) -> None:
         super().__init__(stage)
@@ -138,13 +159,18 @@ class AgentWithBili(Agent):
         self.problems: list[str] = []
 
     def compacts(self, step: Step, limit: int) -> bool:
+        most = self.stage.config.max_history_bytes
+        new_prompt = any(sent.outline.prompt for sent in step.added)
+        if most and new_prompt and sum(len(sent.raw) for sent in self.history[self.cut :]) > most:
+            return True
         if not step.compaction:
             return False
         return 0 < self.logged < limit * NEAR if step.compaction.asked is None else step.compaction.asked
 
-    def send(self, step: Step, items: list[Sent], purpose: Purpose, output: int) -> Bill:
+    def send(self, step: Step, items: list[Sent], purpose: Purpose, output: int) -> Usage:
         url, frame, tariff = self.stage.model(step.served.model)
-        request = replace(frame, items=[sent.raw for sent in items], purpose=purpose, hint=self.hint)
+        raws, marks = [sent.raw for sent in items], [sent.mark for sent in items]
+        request = replace(frame, items=raws, marks=marks, purpose=purpose, hint=self.hint)
         begun = self.engine.begin(self.wire, request, Replayed(url, {}, self.stage.config, time=step.time))
         turn = begun.turn
         view = self.wire.read(url, {}, body) if (body := turn.body()) else request
@@ -153,7 +179,7 @@ class AgentWithBili(Agent):
         turn.measure(usage, turn.size, only_grew=begun.fallback.succeeded())
         self.folds += turn.folds
         self.problems += turn.problems
-        return tariff.bill(usage)
+        return usage
 
 
 @dataclass(frozen=True)
@@ -169,5 +195,9 @@ def play(conversation: Conversation, engine: Engine, config: Config, hint: str, 
     direct, folded = Agent(stage), AgentWithBili(stage, engine, hint)
     for step in conversation.steps:
         folded.folds = 0
-        yield Played(step.served.id, step.served.model, Comparison(folded.step(step), direct.step(step)), folded.folds)
-    problems.update(folded.problems)
+        usages, tariff = (folded.step(step), direct.step(step)), stage.model(step.served.model)[2]
+        # The messages only estimate a request. Both runs are corrected alike, so that the error is never a saving.
+        factor = stage.logged_size(step) / max(1, usages[1][-1].input) or 1
+        bills = (sum(map(tariff.bill, [*earlier, resized(last, factor)]), Bill()) for *earlier, last in usages)
+        yield Played(step.served.id, step.served.model, Comparison(*bills), folded.folds)
+    problems.update(folded.problems, [WAS_FOLDED] if stage.was_folded else [])

@@ -5,6 +5,7 @@ import pytest
 from bili_mitm.config import Compress, Config
 from bili_mitm.replay import batch
 from tests.replay.logs import WRITERS, Claude, Codex
+from tests.replay.test_logs import conversations
 
 
 @pytest.fixture
@@ -80,3 +81,40 @@ def test_a_model_with_no_price_has_a_share_but_no_dollars_until_the_config_gives
 
     assert unknown.with_bili.money is None and unknown.saved_dollars is None and unknown.saved_share < 0
     assert priced.without_bili.dollars == pytest.approx(0.012 + 0.004, rel=0.01)
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_resumed_log_whose_usage_drops_with_no_compaction_is_billed_at_its_logged_sizes(replay, writer, tmp_path):
+    log = writer().turn(files=12)
+    log.size -= 29_000
+    [conversation] = conversations(log.turn(files=4).save(tmp_path))
+
+    compared = replay(log)
+
+    assert compared.without_bili.requests == 18
+    assert compared.without_bili.input_tokens == sum(step.served.input for step in conversation.steps)
+
+
+def test_a_log_recorded_through_bili_is_sized_by_its_messages_and_that_is_said(tmp_path):
+    log = Claude().turn(files=30)
+    log.size -= 70_000
+
+    outcome = batch.replay(log.turn(files=2).save(tmp_path), Config(), tmp_path, lambda _: None)
+
+    assert outcome.runs[0].compared.without_bili.peak_tokens == pytest.approx(log.size + 70_000, rel=0.02)
+    assert ["recorded through bili" in problem for problem in outcome.problems] == [True]
+
+
+def test_the_agent_alone_compacts_by_its_own_window_where_the_models_is_larger(replay):
+    log = Codex().turn(files=30, tokens=10_000)
+    log.records = [record for record in log.records if record["payload"].get("type") != "token_count"]
+
+    assert 230_000 < replay(log).without_bili.peak_tokens < 272_000 * 0.9 + 100
+
+
+def test_with_bili_a_huge_history_is_compacted_as_a_launched_agents_is(tmp_path):
+    path = Claude().turn(files=4).turn(files=4).turn(files=1).save(tmp_path)
+
+    [run] = batch.replay(path, Config(max_history_bytes=80_000), tmp_path, lambda _: None).runs
+
+    assert (run.compared.without_bili.requests, run.compared.with_bili.requests) == (12, 12 + 1)
