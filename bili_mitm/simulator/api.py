@@ -13,6 +13,7 @@ from yarl import URL
 
 from bili_mitm.simulator.billing import Usage
 from bili_mitm.simulator.reading import Json, Reading
+from bili_mitm.simulator.rules import Rules
 from bili_mitm.simulator.script import Reply
 
 DELTAS = 3
@@ -25,6 +26,7 @@ class Request:
     raw: bytes
     body: Json
     stored: dict[str, list[Json]]  # by id: all the items of each response that this provider has kept
+    rules: Rules
 
 
 class Rejected(Exception):
@@ -65,6 +67,12 @@ def require(rule: object, message: str, code: str | None = None) -> None:
 def require_unique(values: Iterable[Hashable], message: str) -> None:
     for value, count in Counter(values).items():
         require(count == 1, message.format(value))
+
+
+def require_length(field: str, value: str, most: int) -> None:
+    """In OpenAI's words."""
+    message = f"Invalid '{field}': string too long. Expected a string with maximum length {most}, but got a string"
+    require(len(value) <= most, f"{message} with length {len(value)} instead.", "string_above_max_length")
 
 
 def version(model: str) -> tuple[float, int]:

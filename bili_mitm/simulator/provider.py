@@ -9,23 +9,35 @@ from threading import Event
 
 from aiohttp import web
 
+from bili_mitm.simulator import limits
 from bili_mitm.simulator.api import Api, Rejected, Request
 from bili_mitm.simulator.apis import APIS
 from bili_mitm.simulator.billing import Bill, PromptCache, Usage
 from bili_mitm.simulator.delivery import deliver
 from bili_mitm.simulator.reading import Json, Reading, canonical, text_tokens
+from bili_mitm.simulator.rules import Rules
 from bili_mitm.simulator.script import Failure, Model, Prompt, Reply
 
 INSTEAD_OF_CALLS = "I cannot call a tool now."
 SUMMARY_REQUEST = "<bili-summarize words="
 DIGEST = "The work has gone as planned."
+USUAL_RULES = Rules()
+GATEWAY_PAGE = "<html><head><title>413 Request Entity Too Large</title></head></html>"
 
 
 class Provider:
-    def __init__(self, model: Model, *, window: int = 200_000, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self,
+        model: Model,
+        *,
+        window: int = 200_000,
+        clock: Callable[[], float] = time.monotonic,
+        rules: Rules = USUAL_RULES,
+    ) -> None:
         self.model = model
         self.window = window
         self.clock = clock
+        self.rules = rules
         self.prompts: list[Prompt] = []
         # A request for a digest comes beside the conversation, at any moment, so it has a script of its own.
         self.summariser: Model = lambda _: Reply(DIGEST)
@@ -44,14 +56,16 @@ class Provider:
         if http.headers.get("upgrade", "").lower() == "websocket":  # 426 makes Codex fall back to HTTP at once
             return _error(api, Failure(426, "WebSocket is not supported"))
         raw = await http.read()
+        if self.rules.most_bytes is not None and len(raw) > self.rules.most_bytes:
+            self.rejections.append(GATEWAY_PAGE)
+            return web.Response(status=413, text=GATEWAY_PAGE, content_type="text/html")
         try:
             headers = {name.lower(): value for name, value in http.headers.items()}
-            request = Request(http.url, headers, raw, json.loads(raw) if raw.strip() else {}, self._stored)
+            request = Request(http.url, headers, raw, json.loads(raw) if raw.strip() else {}, self._stored, self.rules)
             if (answer := api.look_up(request)) is not None:
                 return web.json_response(answer)
             reading = api.read(request)
-            if reading.tokens > self.window:
-                raise api.overflow(reading.tokens, self.window)
+            limits.check(api, reading, self.rules, self.window)
         except Rejected as rejection:
             return self._reject(api, rejection)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -76,6 +90,7 @@ class Provider:
         usage = replace(usage, output=sum(map(text_tokens, output)))
         self._cache.store(reading, now)
         self.bill.charge(reading, usage)
+        self.bill.cost += (reading.passes - 1) * usage.input * reading.tariff.read
 
         usage = usage.reported_as(reply.input_tokens)
         if reading.stream:

@@ -74,6 +74,8 @@ class Reading:
     results: list[Result] = field(default_factory=list)
     said: list[str] = field(default_factory=list)
     thinking: int = 0
+    images: int = 0
+    passes: int = 1  # over the prompt. All but the first read it from the cache.
     carried: Json = field(default_factory=dict)  # what an API learns from the request and needs again for the reply
 
     @property

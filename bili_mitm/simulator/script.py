@@ -37,6 +37,7 @@ class Call:
     name: str
     arguments: Mapping[str, Any] | str = field(default_factory=dict)  # a string calls a Responses custom tool
     namespace: str | None = None
+    dangerous: bool = False  # the check behind Anthropic's `safeguards` flags it
 
 
 @dataclass(frozen=True)

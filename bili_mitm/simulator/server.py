@@ -6,9 +6,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Self
 
+import trustme
 from aiohttp import web
 
-from bili_mitm.simulator.authority import Authority
 from bili_mitm.simulator.provider import Provider
 from bili_mitm.simulator.tunnel import Tunnel
 
@@ -16,7 +16,7 @@ LOOPBACK = "127.0.0.1"
 
 
 class Simulator(Provider):
-    """A context manager. `model`, `window` and `clock` may be replaced at any time."""
+    """A context manager. `model`, `window`, `clock` and `rules` may be replaced at any time."""
 
     url: str  # a plain HTTP origin that serves every API, under any path prefix
     proxy_url: str  # an HTTP proxy that serves the same under the providers' own names
@@ -49,11 +49,11 @@ class Simulator(Provider):
         assert server is not None
         loop = asyncio.get_running_loop()
         with tempfile.TemporaryDirectory(prefix="bili-simulator-") as folder:
-            authority = Authority(Path(folder))
+            authority, self.ca_file = trustme.CA(), Path(folder, "ca.pem")
+            authority.cert_pem.write_to_path(self.ca_file)
             direct = await loop.create_server(server, LOOPBACK, 0)
             proxy = await loop.create_server(lambda: Tunnel(server, authority, self.connects), LOOPBACK, 0)
             self.url, self.proxy_url = (f"http://{LOOPBACK}:{s.sockets[0].getsockname()[1]}" for s in (direct, proxy))
-            self.ca_file = authority.file
             ready.set_result(None)
             await asyncio.wrap_future(self._closing)
             direct.close()

@@ -1,11 +1,13 @@
 """An HTTP proxy that leads nowhere but to the simulator, so clients reach "api.anthropic.com" with no DNS."""
 
 import asyncio
+import ssl
 from collections.abc import Callable
 from typing import cast
 
+import trustme
+
 from bili_mitm.simulator.apis import APIS
-from bili_mitm.simulator.authority import Authority
 
 # Names under .test are reserved for testing (RFC 6761); here they stand for a user's own gateway.
 DOMAINS = tuple(f".{domain}" for domain in ("test", *(domain for api in APIS for domain in api.domains)))
@@ -14,7 +16,7 @@ DOMAINS = tuple(f".{domain}" for domain in ("test", *(domain for api in APIS for
 class Tunnel(asyncio.Protocol):
     """Reads the head of one connection, then hands the connection to the simulator's web server."""
 
-    def __init__(self, server: Callable[[], asyncio.Protocol], authority: Authority, connects: list[str]) -> None:
+    def __init__(self, server: Callable[[], asyncio.Protocol], authority: trustme.CA, connects: list[str]) -> None:
         self._server = server
         self._authority = authority
         self._connects = connects
@@ -45,7 +47,8 @@ class Tunnel(asyncio.Protocol):
         if port == "80":
             self._hand_over(self._transport)
             return
-        context = self._authority.context_for(host)
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self._authority.issue_cert(host).configure_cert(context)
         try:
             secured = await asyncio.get_running_loop().start_tls(self._transport, self, context, server_side=True)
         except OSError:  # the client left, or does not trust the CA and reports that itself

@@ -14,10 +14,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
+import trustme
 
 from bench.histories import WIRES
 from bili_mitm.simulator import Reply, Simulator
-from bili_mitm.simulator.authority import Authority
 
 BIN = Path(sys.executable).parent
 HOST = "localhost"
@@ -79,9 +79,10 @@ def serve(port, replies, folder):
     server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
     server.replies = replies
     if folder:
-        authority = Authority(folder)
-        server.socket = authority.context_for(HOST).wrap_socket(server.socket, server_side=True)
-        authority.file.rename(folder / "provider.pem")
+        authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        authority.issue_cert(HOST).configure_cert(context)
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        authority.cert_pem.write_to_path(folder / "provider.pem")
     server.serve_forever()
 
 

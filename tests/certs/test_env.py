@@ -10,10 +10,10 @@ from pathlib import Path
 
 import certifi
 import pytest
+import trustme
 
 from bili_mitm.cli.shells import DIALECTS
 from bili_mitm.daemon import control, records
-from bili_mitm.simulator.authority import Authority
 from tests.daemon.machine import BILI
 from tests.proxy.transport.servers import CompanyProxy, Origin
 
@@ -98,7 +98,9 @@ def test_on_macos_the_trusted_roots_of_the_keychains_stay(user):
     """With a stand-in for `security`."""
     (user.home / "Library/Keychains").mkdir(parents=True)
     (user.home / "Library/Keychains/login.keychain-db").touch()
-    trusted, distrusted = Authority(user.home).file, Authority(user.home / "Library").file
+    trusted, distrusted = user.home / "trusted.pem", user.home / "distrusted.pem"
+    for file in (trusted, distrusted):
+        trustme.CA().cert_pem.write_to_path(file)
     user.provide(
         "security",
         f'[ "$1" = find-certificate ] && exec cat {trusted} {distrusted}; [ "$(cat "$7")" = "$(cat {trusted})" ]',

@@ -1,6 +1,6 @@
 import pytest
 
-from bili_mitm.simulator import Reply, Result
+from bili_mitm.simulator import Call, Reply, Result, Rules
 from tests.simulator.helpers import accepted, events, png, refusal, words
 
 MARK = {"cache_control": {"type": "ephemeral"}}
@@ -8,6 +8,7 @@ HOUR = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 READ = {"name": "read", "input_schema": {"type": "object"}}
 CALL = {"type": "tool_use", "id": "t1", "name": "read", "input": {}}
 RESULT = {"type": "tool_result", "tool_use_id": "t1", "content": "print(1)"}
+RUNNING = RESULT | {"status": "running"}
 
 
 def text(said="hi", **extra):
@@ -69,12 +70,15 @@ def without_thinking(messages, *rounds):
         ([user(*[text(**MARK)] * 5)], {}, "maximum of 4"),
         ([user(text(**MARK), text(**HOUR))], {}, "must not come after"),
         ([user(text(cache_control={"type": "ephemeral", "scope": "global"}))], {}, "'global'"),
-        ([user(), assistant({"type": "thinking", **MARK}), user()], {}, "on a thinking block"),
+        ([user(), assistant({"type": "thinking", **MARK}, text()), user()], {}, "on a thinking block"),
         ([user()], {"tools": [READ | {"defer_loading": True} | MARK]}, "deferred tool"),
         ([user()], {"tools": [READ, READ]}, "must be unique"),
         ([user({"type": "tool_reference", "tool_name": "read"})], {}, "not found in available tools"),
         ([user()], {"thread": {"type": "create"}}, "threads are not supported"),
-        ([user(), assistant({"type": "thinking", "thinking": "", "signature": "c2ln"}), user()], {}, "`signature`"),
+        ([user(), assistant({"type": "thinking", "signature": "c2ln"}, text()), user()], {}, "`signature`"),
+        ([user(), assistant({"type": "connector_text", "signature": "c2ln"}, text()), user()], {}, "`signature`"),
+        ([user(), assistant(text(), {"type": "thinking"}), user()], {}, "final block"),
+        ([user(), assistant(CALL), user(RUNNING), *[assistant(), user(RESULT)] * 2], {}, "unexpected"),
         ([user(text(words(200_001)))], {}, "prompt is too long: 200001 tokens > 200000 maximum"),
     ],
 )
@@ -167,3 +171,25 @@ def test_a_hit_needs_a_large_enough_entry_within_twenty_blocks(simulator, send, 
     send([user(text(words(tokens), **MARK))])
     send([user(text(words(tokens)), *[text()] * (added - 1), text(**MARK))])
     assert simulator.prompts[-1].cached_tokens == cached
+
+
+def test_a_running_call_takes_more_results_later(simulator, send):
+    later = [assistant(), user(), assistant(), user(RUNNING), assistant(), user(RESULT)]
+    accepted(send([user(), assistant(CALL), user(RUNNING), *later]))
+    assert len(simulator.prompts[-1].results) == 3
+
+
+def test_an_endpoint_may_require_the_thinking_of_each_call(simulator, send, grow):
+    simulator.rules, messages = Rules(requires_thinking=True), grow([user()], 2)
+    accepted(send(messages))
+    assert "must be passed back" in refusal(send(without_thinking(messages, 0)))
+
+
+def test_safeguards_get_a_verdict_for_each_call_as_the_reply_ends(simulator, send):
+    simulator.model = lambda _: Reply(calls=[Call("read"), Call("erase", dangerous=True)])
+
+    streamed = events(send([user()], stream=True, safeguards=[{"type": "dangerous_tool_use"}]))
+
+    calls = [event["content_block"].get("id") for event in streamed if "content_block" in event][1:]
+    [result] = streamed[-2]["delta"]["safeguard_results"]
+    assert [result["status"]["tool_uses"][call]["outcome"] for call in calls] == ["not_flagged", "flagged"]

@@ -7,6 +7,9 @@ USER = {"role": "user", "content": "hi"}
 READ = {"type": "function", "name": "read"}
 CALL = {"type": "function_call", "call_id": "c1", "name": "read", "arguments": "{}"}
 OUTPUT = {"type": "function_call_output", "call_id": "c1", "output": "print(1)"}
+PROGRAM = {"type": "program", "call_id": "p1", "code": "read()"}
+PROGRAM_OUTPUT = {"type": "program_output", "call_id": "p1", "result": "done"}
+CALLED = {"caller": {"type": "program", "caller_id": "p1"}}
 LITE = {"x-openai-internal-codex-responses-lite": "true"}
 
 
@@ -38,6 +41,9 @@ def exchange(send):
         ([USER, OUTPUT], {}, "No tool call found"),
         ([USER, CALL, OUTPUT, OUTPUT], {}, "No tool call found"),
         ([USER, CALL, OUTPUT | {"type": "custom_tool_call_output"}], {}, "No tool call found"),
+        ([USER, CALL | CALLED, OUTPUT | CALLED], {}, "No program found"),
+        ([USER, PROGRAM_OUTPUT], {}, "No program found"),
+        ([USER, CALL | {"call_id": "c" * 65}], {}, "string too long"),
         ([USER | {"id": "msg_1"}] * 2, {}, "Duplicate item"),
         ([USER], {"tools": [READ, READ]}, "Duplicate tool"),
         ([USER], {"previous_response_id": "resp_1"}, "'resp_1' not found"),
@@ -65,9 +71,20 @@ def test_the_items_of_a_reply_stay_or_go_together(send, exchange, kept, reason):
     assert reason in refusal(send([USER, *(exchange[index] for index in kept)]))
 
 
-def test_reasoning_survives_an_edit_of_what_came_before(simulator, send, exchange):
-    accepted(send([USER | {"content": "edited"}, *exchange]))
-    assert simulator.prompts[-1].thinking == 1
+@pytest.mark.parametrize(
+    ("model", "said", "kept"), [("gpt-6.1", "edited", 1), ("gpt-6.2", "edited", 0), ("gpt-6.2", "hi", 1)]
+)
+def test_the_newest_models_lose_their_reasoning_after_an_edit(simulator, send, exchange, model, said, kept):
+    response = accepted(send([USER | {"content": said}, *exchange], model=model))
+    assert simulator.prompts[-1].thinking == kept
+    assert [change["reason"] for change in response["input_transformations"]] == ["prefix_mismatch"] * (1 - kept)
+
+
+def test_pending_calls_programs_and_unknown_items_are_read(simulator, send):
+    unknown = [{"type": "novelty", "words": "an item"}, USER | {"content": [{"type": "novelty", "words": "a part"}]}]
+    pending = CALL | {"call_id": "c2", "async": True}
+    accepted(send([USER, pending, PROGRAM, CALL | CALLED, OUTPUT | CALLED, PROGRAM_OUTPUT, *unknown]))
+    assert "an item" in simulator.prompts[-1].text and "a part" in simulator.prompts[-1].text
 
 
 @pytest.mark.parametrize(("items", "fields"), [([], {"tools": [READ]}), ([lite_tools(READ)], {})])

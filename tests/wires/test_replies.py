@@ -2,7 +2,10 @@
 
 import pytest
 
+from bili_mitm.simulator import Call, Reply
 from bili_mitm.wires import WIRES
+from tests.clients import Anthropic
+from tests.simulator.helpers import events
 
 
 def begun(wire):
@@ -32,3 +35,38 @@ def test_a_gemini_chunk_with_its_empty_fields_written_out_does_not_end_the_reply
 @pytest.mark.parametrize(("status", "kind"), [(401, "authentication_error"), (409, "invalid_request_error")])
 def test_a_later_rounds_error_has_the_type_that_anthropic_gives_its_status(status, kind):
     assert WIRES["anthropic"].error_event(status, "No.")["error"]["type"] == kind
+
+
+def test_a_compaction_by_the_provider_is_billed_and_hides_the_prompts_size():
+    reply, passes = begun("anthropic"), [{"type": "compaction", "input_tokens": 900}, {"type": "message"}]
+
+    reply.whole({"content": [], "usage": {"input_tokens": 50, "iterations": passes}})
+
+    assert (reply.usage.input, reply.usage.prompt) == (950, 0)
+
+
+def test_after_a_search_by_the_provider_the_prompts_size_is_what_the_stream_began_with():
+    reply, searched = begun("anthropic"), {"input_tokens": 700, "server_tool_use": {"web_search_requests": 1}}
+
+    reply.event({"type": "message_start", "message": {"usage": {"input_tokens": 300}}})
+    reply.event({"type": "message_delta", "delta": {}, "usage": searched})
+
+    assert (reply.usage.input, reply.usage.prompt) == (700, 300)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("wire", [Anthropic])
+def test_a_joined_reply_has_the_verdicts_of_the_clients_calls_and_no_others(scene):
+    client, status = scene.client, Call("acp_status")
+    client.extra, client.history = {"safeguards": [{"type": "dangerous_tool_use"}]}, [client.user("Begin.")]
+    scene.script.add(Reply(calls=[status]), Reply(calls=[Call("Read"), status, Call("Read", dangerous=True)]))
+
+    response = client.post()
+
+    message = client.accumulate(events(response)) if client.stream else response.json()
+    calls = [block["id"] for block in message["content"] if block["type"] == "tool_use"]
+    verdicts = message["safeguard_results"][0]["status"]["tool_uses"]
+    assert [(call, verdicts[call]["outcome"]) for call in verdicts] == [
+        (calls[0], "not_flagged"),
+        (calls[1], "flagged"),
+    ]

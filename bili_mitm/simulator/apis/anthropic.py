@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from bili_mitm.simulator.api import Rejected, Request, deltas, new_id, typed_event
 from bili_mitm.simulator.apis import anthropic_rules
@@ -35,30 +36,27 @@ class Anthropic:
     def read(self, request: Request) -> Reading:
         if len(request.raw) > LARGEST_BODY:
             raise Rejected("Request exceeds the maximum allowed number of bytes.", status=413)
-        anthropic_rules.check(request.body)
+        anthropic_rules.check(request.body, request.rules)
         return Reader(request).read()
 
     def overflow(self, tokens: int, window: int) -> Rejected:
         return Rejected(f"prompt is too long: {tokens} tokens > {window} maximum")
 
     def answer(self, reading: Reading, reply: Reply, usage: Usage) -> Json:
-        dropped = reading.carried["dropped"]
-        return {
+        dropped, content = reading.carried["dropped"], list(_content(reading, reply))
+        verdicts = [_verdicts(kind, reply, content) for kind in reading.carried["safeguards"]]
+        message = {
             "id": new_id("msg"),
             "type": "message",
             "role": "assistant",
             "model": reading.model,
-            "content": list(_content(reading, reply)),
+            "content": content,
             "stop_reason": "max_tokens" if reply.truncated else "tool_use" if reply.calls else "end_turn",
             "stop_sequence": None,
-            "usage": {
-                "input_tokens": usage.uncached,
-                "cache_read_input_tokens": usage.cached,
-                "cache_creation_input_tokens": usage.written.total(),
-                "cache_creation": {f"ephemeral_{ttl}_input_tokens": usage.written[LEASES[ttl]] for ttl in LEASES},
-                "output_tokens": usage.output,
-            },
-        } | ({"input_transformations": dropped} if dropped else {})
+            "usage": _summed(usage, reading.passes),
+        }
+        extras = {"input_transformations": dropped, "safeguard_results": verdicts}
+        return message | {name: value for name, value in extras.items() if value}
 
     def stream(self, reading: Reading, reply: Reply, usage: Usage) -> Iterable[bytes]:
         return map(typed_event, _events(self.answer(reading, reply, usage)))
@@ -66,6 +64,35 @@ class Anthropic:
     def error(self, status: int, message: str, code: str | None) -> Json:
         details = {"details": {"error_code": code}} if code else {}
         return {"type": "error", "error": {"type": ERROR_TYPES.get(status, "api_error"), "message": message, **details}}
+
+
+def _report(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.uncached,
+        "cache_read_input_tokens": usage.cached,
+        "cache_creation_input_tokens": usage.written.total(),
+        "cache_creation": {f"ephemeral_{ttl}_input_tokens": usage.written[LEASES[ttl]] for ttl in LEASES},
+        "output_tokens": usage.output,
+    }
+
+
+def _summed(usage: Usage, passes: int) -> Json:
+    if passes == 1:
+        return _report(usage)
+    again = usage.input * (passes - 1)
+    each = [usage, *[Usage(usage.input, cached=usage.input)] * (passes - 1)]
+    summed = _report(replace(usage, input=usage.input + again, cached=usage.cached + again))
+    return summed | {"iterations": [{"type": "message"} | _report(one) for one in each]}
+
+
+def _verdicts(safeguard: str, reply: Reply, content: list[Json]) -> Json:
+    """One for each call of this reply. Claude Code's auto mode runs no call without one."""
+    ids = [block["id"] for block in content if block["type"] == "tool_use"]
+    verdicts = {
+        call_id: {"type": "evaluated", "outcome": "flagged" if call.dangerous else "not_flagged"}
+        for call_id, call in zip(ids, reply.calls, strict=True)
+    }
+    return {"type": safeguard, "status": {"type": "available", "tool_uses": verdicts}}
 
 
 def _content(reading: Reading, reply: Reply) -> Iterator[Json]:
@@ -81,15 +108,17 @@ def _content(reading: Reading, reply: Reply) -> Iterator[Json]:
 
 def _events(message: Json) -> Iterator[Json]:
     usage = message["usage"]
-    opening = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
-    yield {"type": "message_start", "message": message | opening}
+    first_pass = {name: value for name, value in usage.get("iterations", [usage])[0].items() if name != "type"}
+    opening = {name: value for name, value in message.items() if name != "safeguard_results"}
+    opening |= {"content": [], "stop_reason": None, "usage": first_pass | {"output_tokens": 1}}
+    yield {"type": "message_start", "message": opening}
     yield {"type": "ping"}
     for index, block in enumerate(message["content"]):
         blank, changes = _split(block)
         yield {"type": "content_block_start", "index": index, "content_block": block | blank}
         yield from ({"type": "content_block_delta", "index": index, "delta": change} for change in changes)
         yield {"type": "content_block_stop", "index": index}
-    ending = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+    ending = {name: message[name] for name in ("stop_reason", "stop_sequence", "safeguard_results") if name in message}
     yield {"type": "message_delta", "delta": ending, "usage": usage}
     yield {"type": "message_stop"}
 

@@ -36,6 +36,7 @@ class Reader:
         self._body = body = request.body
         may_call = body.get("tool_choice", {}).get("type") != "none"
         self._reading = Reading(body["model"], _tariff(body["model"]), bool(body.get("stream")), may_call)
+        self._reading.passes = request.rules.iterations
         self._tools = {tool["name"]: _unmarked(tool) for tool in body.get("tools", ())}
         self._calls: dict[str, str] = {}
         self._kinds: list[str] = []  # of each piece
@@ -67,6 +68,7 @@ class Reader:
         reading.carried = {
             "binding": {"prefix": self._prefix, "after": self._last_thinking},
             "dropped": self._dropped,
+            "safeguards": [safeguard["type"] for safeguard in body.get("safeguards") or ()],
             "display": body.get("thinking", {}).get("display"),
         }
         return reading
@@ -76,6 +78,7 @@ class Reader:
         text = "\n".join(map(self._text, parts))
         images = [part["source"].get("data", "") for part in parts if part["type"] in ("image", "document")]
         self._add(role, block, text, sum(image_tokens(data, pixels_per_token=750, most=1600) for data in images))
+        self._reading.images += sum(part["type"] == "image" for part in parts)
         if block["type"] == "tool_use":
             self._calls[block["id"]] = block["name"]
         elif block["type"] == "tool_result":

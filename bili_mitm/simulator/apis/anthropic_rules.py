@@ -5,9 +5,10 @@ from itertools import groupby
 
 from bili_mitm.simulator.api import require, require_unique
 from bili_mitm.simulator.reading import Json
+from bili_mitm.simulator.rules import Rules
 
 MOST_BREAKPOINTS = 4
-THINKING = ("thinking", "redacted_thinking")
+THINKING = ("thinking", "redacted_thinking", "connector_text")
 
 
 def blocks(content: str | list[Json] | None) -> list[Json]:
@@ -17,7 +18,7 @@ def blocks(content: str | list[Json] | None) -> list[Json]:
     return content or []
 
 
-def check(body: Json) -> None:
+def check(body: Json, rules: Rules) -> None:
     require("thread" not in body, "thread: message threads are not supported", "thread_unsupported_request")
     messages = body["messages"]
     require(messages, "messages: at least one message is required")
@@ -32,6 +33,9 @@ def check(body: Json) -> None:
     ]
     _check_order([role for role, _ in turns])
     _check_pairing(turns)
+    for role, content in turns:
+        if role == "assistant":
+            _check_reply([block["type"] for block in content], rules)
     _check_breakpoints(body)
 
 
@@ -49,6 +53,14 @@ def _check_message(where: str, message: Json) -> None:
             require(isinstance(block["input"], dict), f"{where}: tool_use.input should be an object")
 
 
+def _check_reply(kinds: list[str], rules: Rules) -> None:
+    require(kinds[-1] != "thinking", "messages: The final block in an assistant message cannot be `thinking`.")
+    require(
+        not rules.requires_thinking or "tool_use" not in kinds or "thinking" in kinds,
+        "The `content[].thinking` in the thinking mode must be passed back to the API.",
+    )
+
+
 def _check_order(roles: list[str]) -> None:
     for before, role, after in zip([None, *roles], roles, [*roles[1:], None], strict=False):
         if role == "system":
@@ -61,11 +73,16 @@ def _check_order(roles: list[str]) -> None:
 def _check_pairing(turns: list[tuple[str, list[Json]]]) -> None:
     calls = [[block["id"] for block in content if block["type"] == "tool_use"] for _, content in turns]
     require_unique((call for turn in calls for call in turn), "messages: `tool_use` ids must be unique: {}")
+    running: set[str] = set()  # calls whose newest result says that more will follow
     for asked, (_, content) in zip([[], *calls], [*turns, ("user", [])], strict=True):
         answered = [block["tool_use_id"] for block in content if block["type"] == "tool_result"]
-        require_unique(answered, "messages: each tool_use must have a single result: {}")
-        for call in answered:
-            require(call in asked, f"messages: unexpected `tool_use_id` found in `tool_result` blocks: {call}")
+        waiting = running | set(asked)
+        for result in (block for block in content if block["type"] == "tool_result"):
+            call = result["tool_use_id"]
+            require(call in waiting or call not in asked, f"messages: each tool_use must have a single result: {call}")
+            require(call in waiting, f"messages: unexpected `tool_use_id` found in `tool_result` blocks: {call}")
+            waiting -= set() if result.get("status") == "running" else {call}
+        running = waiting
         for call in asked:
             require(call in answered, f"messages: `tool_use` id without a `tool_result` immediately after: {call}")
         leading = content[: len(answered)]

@@ -10,6 +10,7 @@ from bili_mitm.simulator.apis.anthropic_rules import blocks
 from bili_mitm.simulator.reading import Json, Reading
 
 SYSTEM = ("system", "developer")
+MEDIA = ("image_url", "file", "input_audio")
 
 
 def as_messages(request: Request, model: str) -> Reading:
@@ -77,7 +78,10 @@ def _gemini_parts(message: Json, name: str) -> list[Json]:
     if message["role"] == "tool":
         output = "\n".join(part["text"] for part in content)
         return [{"functionResponse": {"id": message["tool_call_id"], "name": name, "response": {"output": output}}}]
-    parts: list[Json] = [{"text": part["text"]} if "text" in part else {"inlineData": part} for part in content]
+    parts: list[Json] = [
+        {"text": part["text"]} if "text" in part else {"inlineData" if part["type"] in MEDIA else "unknown": part}
+        for part in content
+    ]
     for call in message.get("tool_calls") or ():
         signature = call.get("extra_content", {}).get("google", {}).get("thought_signature", "")
         function = {"name": call["function"]["name"], "args": _arguments(call)}

@@ -5,7 +5,7 @@ import re
 from enum import Enum
 from itertools import pairwise
 
-from bili_mitm.simulator.api import Request, require, require_unique
+from bili_mitm.simulator.api import Request, require, require_length, require_unique
 from bili_mitm.simulator.apis import chat_gateways
 from bili_mitm.simulator.apis.anthropic_rules import blocks
 from bili_mitm.simulator.apis.responses_reader import TARIFF, grant_leases
@@ -30,6 +30,11 @@ def read(request: Request) -> Reading:
     model = path[path.index("deployments") + 1] if "deployments" in path else body["model"]
     dialect = next(dialect for dialect in Dialect if re.search(dialect.value, model, re.I))
     _check_options(body)
+    require(
+        not (request.rules.no_tools_while_reasoning and body.get("tools")) or body.get("reasoning_effort") == "none",
+        f"Function tools with reasoning_effort are not supported for {model} in /v1/chat/completions. "
+        "To use function tools, use /v1/responses or set reasoning_effort to 'none'.",
+    )
     names = _check_pairing(body["messages"])
     if dialect is Dialect.OPENROUTER:
         reading = chat_gateways.as_messages(request, model)
@@ -97,7 +102,9 @@ def _read(body: Json, model: str, dialect: Dialect, names: list[str]) -> Reading
     for function in [tool["function"] for tool in body.get("tools") or ()] + body.get("functions", []):
         reading.tools.append(function["name"])
         reading.add(function, canonical(function))
-    for message, name in zip(body["messages"], names, strict=True):
+    for at, (message, name) in enumerate(zip(body["messages"], names, strict=True)):
+        if dialect is Dialect.OPENAI:
+            require_length(f"messages[{at}].tool_call_id", message.get("tool_call_id", ""), 40)
         require(
             dialect is not Dialect.DEEPSEEK or not message.get("tool_calls") or "reasoning_content" in message,
             "The reasoning_content in the thinking mode must be passed back to the API.",
@@ -115,7 +122,9 @@ def _read_message(reading: Reading, message: Json, name: str) -> None:
     texts = [part["text"] for part in parts if part["type"] == "text"]
     images = [part["image_url"]["url"].partition(",")[2] for part in parts if part["type"] == "image_url"]
     tokens = sum(image_tokens(data, pixels_per_token=32 * 32, most=1536) for data in images)
-    reading.add([role, parts, message.get("tool_call_id")], "\n".join(texts), tokens)
+    others = [canonical(part) for part in parts if part["type"] not in ("text", "image_url", "file", "input_audio")]
+    reading.add([role, parts, message.get("tool_call_id")], "\n".join(texts + others), tokens)
+    reading.images += len(images)
     for call in message.get("tool_calls") or ():
         reading.add([call["id"], call["function"]], f"{call['function']['name']} {call['function']['arguments']}")
     if role in ("tool", "function"):

@@ -118,8 +118,10 @@ def _read_part(reading: Reading, role: str, part: Json) -> None:
                 value if isinstance(value, str) else canonical(value) for value in result["response"].values()
             )
             reading.add(identity, text, MEDIA_TOKENS * len(result.get("parts", ())))
+            reading.images += len(result.get("parts", ()))
             reading.results.append(Result(result["name"], result.get("id", ""), text))
         case {"inlineData": _} | {"fileData": _}:
             reading.add(identity, "", MEDIA_TOKENS)
+            reading.images += 1
         case _:
             reading.add(identity, canonical(identity[1]))

@@ -39,7 +39,7 @@ class Responses:
     def answer(self, reading: Reading, reply: Reply, usage: Usage) -> Json:
         written = usage.written[responses_reader.BREAKPOINT_LEASE]
         response_id = new_id("resp")
-        output = [_compaction(reply)] if reading.carried["compacting"] else _output(reply)
+        output = [_compaction(reply)] if reading.carried["compacting"] else _output(reply, reading.carried["prefix"])
         reading.carried["stored"][response_id] = reading.carried["items"] + output
         return {
             "id": response_id,
@@ -50,6 +50,7 @@ class Responses:
             "incomplete_details": {"reason": "max_output_tokens"} if reply.truncated else None,
             "model": reading.model,
             "output": output,
+            "input_transformations": reading.carried["withheld"],
             "usage": {
                 "input_tokens": usage.input,
                 "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": written},
@@ -72,12 +73,12 @@ def _compaction(reply: Reply) -> Json:
     return {"type": "compaction", "id": new_id("cmp"), "encrypted_content": seal("compaction", text=reply.text)}
 
 
-def _output(reply: Reply) -> list[Json]:
+def _output(reply: Reply, prefix: str) -> list[Json]:
     stem = uuid.uuid4().hex[:24] + ("r" if reply.thinking else "")
     items: list[Json] = []
     if reply.thinking:
         summary = [{"type": "summary_text", "text": reply.thinking}]
-        sealed = seal("reasoning", stem=stem, text=reply.thinking)
+        sealed = seal("reasoning", stem=stem, text=reply.thinking, prefix=prefix)
         items.append({"type": "reasoning", "summary": summary, "encrypted_content": sealed})
     if reply.text or not reply.calls:
         phase = "commentary" if reply.calls else "final_answer"

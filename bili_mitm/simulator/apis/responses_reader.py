@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from bili_mitm.simulator.api import Rejected, Request, require, require_unique, version
-from bili_mitm.simulator.reading import Json, Lease, Reading, Tariff, canonical, image_tokens
+from bili_mitm.simulator.api import Rejected, Request, require, require_length, require_unique, version
+from bili_mitm.simulator.reading import Json, Lease, Reading, Tariff, canonical, chain, image_tokens
 from bili_mitm.simulator.script import Result
 from bili_mitm.simulator.seals import unseal
 
 CALLS = ("function_call", "custom_tool_call")
 OUTPUTS = ("function_call_output", "custom_tool_call_output")
 LITE_TOOLS = ("function", "custom", "tool_search")
+MEDIA = ("input_image", "input_file")
 UNREAD = ("id", "status", "internal_chat_message_metadata_passthrough")
 # The items of a reply that reasoned share a stem and are numbered from its reasoning item, which is number 0.
 REASONED_ID = re.compile(r"[a-z]+_(?P<stem>[0-9a-f]{24})r(?P<number>\d+)")
@@ -34,12 +35,23 @@ def read(request: Request) -> Reading:
     if instructions := body.get("instructions"):
         reading.add(instructions, instructions)
     names = {item["call_id"]: item["name"] for item in items if item["type"] in CALLS}
+    # From GPT-6.2, reasoning that comes after another prefix than it was made for is withheld from the model.
+    prefix, withheld = chain("", [body.get("tools") or [], body.get("instructions")]), []
     for item in items:
+        if item["type"] != "reasoning":
+            prefix = chain(prefix, _identity(item))
+        elif version(reading.model) >= (6, 2) and _claims(item)["prefix"] != prefix:
+            withheld.append(
+                {"type": "reasoning", "id": item.get("id"), "action": "removed", "reason": "prefix_mismatch"}
+            )
+            continue
         _read_item(reading, item, names)
     require(all(item["type"] != "compaction_trigger" for item in items[:-1]), "compaction_trigger must be last.")
     reading.carried = {
         "compacting": items[-1]["type"] == "compaction_trigger",
         "items": items,
+        "prefix": prefix,
+        "withheld": withheld,
         "previous": body.get("previous_response_id"),
         "stored": {} if body.get("store") is False else request.stored,
     }
@@ -98,14 +110,22 @@ def _flatten(tools: list[Json], namespace: str) -> Iterator[tuple[str, Json]]:
 
 
 def _check_pairing(items: list[Json]) -> None:
-    unanswered: dict[str, str] = {}
-    for item in items:
-        if item["type"] in CALLS:
-            unanswered[item["call_id"]] = f"{item['type']}_output"
-        elif item["type"] in OUTPUTS:
-            call = item["call_id"]
-            require(unanswered.pop(call, None) == item["type"], f"No tool call found for output with call_id {call}.")
-    require(not unanswered, f"No tool output found for function call {', '.join(unanswered)}.")
+    """An `async` call may stay unanswered. All that a program calls or gives comes after that program."""
+    unanswered: dict[str, Json] = {}
+    programs: set[str] = set()
+    for at, item in enumerate(items):
+        kind, call, caller = item["type"], item.get("call_id") or "", item.get("caller") or {}
+        require_length(f"input[{at}].call_id", call, 64)
+        programs |= {call} if kind == "program" else set()
+        program = call if kind == "program_output" else caller.get("caller_id")
+        require(not program or program in programs, f"No program found with call_id {program}.")
+        if kind in CALLS:
+            unanswered[call] = item
+        elif kind in OUTPUTS:
+            asked = unanswered.pop(call, {}).get("type")
+            require(f"{asked}_output" == kind, f"No tool call found for output with call_id {call}.")
+    owed = [call for call, item in unanswered.items() if not item.get("async")]
+    require(not owed, f"No tool output found for function call {', '.join(owed)}.")
 
 
 def _check_reasoning(items: list[Json]) -> None:
@@ -113,7 +133,7 @@ def _check_reasoning(items: list[Json]) -> None:
     for item, after in zip(items, [*items[1:], {}], strict=True):
         own = REASONED_ID.fullmatch(item.get("id") or "")
         if item["type"] == "reasoning":
-            is_reply = after.get("role") == "assistant" or after.get("type", "").endswith("_call")
+            is_reply = after.get("role") == "assistant" or after.get("type", "").endswith(("_call", "program"))
             is_its_own = not own or not after.get("id") or after["id"].endswith(f"_{own['stem']}r1")
             require(
                 is_reply and is_its_own,
@@ -128,15 +148,22 @@ def _check_reasoning(items: list[Json]) -> None:
             )
 
 
+def _identity(item: Json) -> Json:
+    return {key: value for key, value in item.items() if key not in UNREAD}
+
+
+def _claims(item: Json) -> Json:
+    claims = unseal(item["type"], item.get("encrypted_content") or "")
+    if claims is None:
+        message = f"The encrypted content for item {item.get('id')} could not be verified."
+        raise Rejected(message, "invalid_encrypted_content")
+    return claims
+
+
 def _read_item(reading: Reading, item: Json, names: dict[str, str]) -> None:
-    kind = item["type"]
-    identity = {key: value for key, value in item.items() if key not in UNREAD}
+    kind, identity = item["type"], _identity(item)
     if kind in ("reasoning", "compaction"):
-        claims = unseal(kind, item.get("encrypted_content") or "")
-        if claims is None:
-            message = f"The encrypted content for item {item.get('id')} could not be verified."
-            raise Rejected(message, "invalid_encrypted_content")
-        reading.add(item["encrypted_content"], claims["text"])
+        reading.add(item.get("encrypted_content"), _claims(item)["text"])
         reading.thinking += kind == "reasoning"
     elif kind in CALLS:
         reading.add(identity, f"{item['name']} {item['arguments' if kind == 'function_call' else 'input']}")
@@ -160,7 +187,11 @@ def _check_part_types(message: Json) -> None:
 def _read_parts(reading: Reading, identity: Json, content: str | list[Json]) -> list[str]:
     parts: list[Json] = [{"text": content}] if isinstance(content, str) else content
     texts = [part[key] for part in parts for key in ("text", "encrypted_content") if key in part]
-    media = [part.get("image_url") or "" for part in parts if part.get("type") in ("input_image", "input_file")]
+    media = [part.get("image_url") or "" for part in parts if part.get("type") in MEDIA]
     tokens = sum(image_tokens(url.partition(",")[2], pixels_per_token=32 * 32, most=1536) for url in media)
-    reading.add(identity, "\n".join(texts), tokens)
+    others = [
+        canonical(p) for p in parts if p.get("type") not in MEDIA and not p.keys() & {"text", "encrypted_content"}
+    ]
+    reading.add(identity, "\n".join(texts + others), tokens)
+    reading.images += sum(part.get("type") == "input_image" for part in parts)
     return texts
