@@ -20,13 +20,15 @@ if TYPE_CHECKING:
 MAKERS = ("anthropic", "openai", "google", "deepseek", "zai", "zhipuai", "moonshotai", "minimax", "x-ai", "mistral")
 RESELLER = "openrouter"  # for all other makers' models
 
+GPT_5_TOTAL, GPT_5_INPUT = 400_000, 272_000  # the library lists the first, which has 128,000 kept for output
+
 LONGEST_NAME = 200  # characters, counted from the end
 GATEWAY_PREFIX = re.compile(r"^(.*/)?([a-z-]+\.(?=[a-z]))*")  # `anthropic/`, `models/`, Bedrock's `us.anthropic.`
 SNAPSHOT_SUFFIX = re.compile(
     r"""( [-@]\d{8} | -\d{4}-\d\d-\d\d | -latest | @default | -preview(-\d\d-\d{2,4})?
         | -00\d | -customtools                  # Gemini
         | -v\d:\d(:\d+k)? | -v1                 # Bedrock
-        | (?<=\d-sonnet)-v2                     # Vertex
+        | (?<=\d-sonnet)-v2 | (?<=\d-\d)-v2     # Vertex
         | :(nitro|floor|exacto|online|thinking) # OpenRouter's routes
         | \[1m\]                                # Claude Code's long window
     )$""",
@@ -62,7 +64,9 @@ def spellings(name: str) -> list[str]:
 
 
 def window_of(name: str) -> int | None:
-    return next((entry.context_window for entry in _entries(name) if entry.context_window), None)
+    """The most input that the model takes."""
+    window = next((entry.context_window for entry in _entries(name) if entry.context_window), None)
+    return GPT_5_INPUT if window == GPT_5_TOTAL and spellings(name)[0].startswith("gpt-") else window
 
 
 def prices_of(name: str, when: datetime) -> Prices | None:

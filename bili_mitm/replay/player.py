@@ -169,8 +169,8 @@ class AgentWithBili(Agent):
 
     def send(self, step: Step, items: list[Sent], purpose: Purpose, output: int) -> Usage:
         url, frame, tariff = self.stage.model(step.served.model)
-        raws, marks = [sent.raw for sent in items], [sent.mark for sent in items]
-        request = replace(frame, items=raws, marks=marks, purpose=purpose, hint=self.hint)
+        marks = [sent.mark for sent in items]
+        request = replace(frame, items=[sent.raw for sent in items], marks=marks, purpose=purpose, hint=self.hint)
         begun = self.engine.begin(self.wire, request, Replayed(url, {}, self.stage.config, time=step.time))
         turn = begun.turn
         view = self.wire.read(url, {}, body) if (body := turn.body()) else request

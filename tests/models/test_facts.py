@@ -36,6 +36,7 @@ def budget(name, **settings):
         ("arn:aws:bedrock:us-east-1:1:inference-profile/global.anthropic.claude-opus-4-6-v1", 1_000_000, (5, 25)),
         ("anthropic/claude-opus-5.5", 1_000_000, (4, 20)),
         ("openai/gpt-5.5", 1_000_000, (5, 30)),
+        ("gpt-5.3-codex", 272_000, (1.75, 14)),
         ("gpt-5.5-pro", 1_000_000, (30, 180)),
         ("gpt-4o-2024-05-13", 128_000, (5, 15)),
         ("gpt-4o-2024-08-06", 128_000, (2.5, 10)),
