@@ -17,6 +17,7 @@ from bili_mitm.archive.ledger import Course, Sample
 from bili_mitm.config import Config
 from bili_mitm.engine.pipeline import Engine, Origin
 from bili_mitm.models import counting
+from bili_mitm.search.finder import Search
 from bili_mitm.wires import WIRES
 from scripts.bench.histories import Anthropic, readings
 from tests.page.browsing import launch, link
@@ -59,7 +60,7 @@ def fill(folder, steps, conversations):
             "long": converse(engine, steps, source(1000)),
             "huge": converse(engine, 1, lambda: huge),
         }
-        archive.search.index.catch_up()
+        Search.of(archive).catch_up()
     return names
 
 

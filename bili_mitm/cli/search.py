@@ -9,7 +9,7 @@ from bili_mitm.cli import progress, terminal
 from bili_mitm.errors import BiliError
 from bili_mitm.ranking.passages import ROLES
 from bili_mitm.search.corpus import Address, Filter
-from bili_mitm.search.finder import Hit
+from bili_mitm.search.finder import Hit, Search
 
 
 def run(query: str, limit: int, session: str | None, role: str, tool: str, *, as_json: bool) -> None:
@@ -17,10 +17,11 @@ def run(query: str, limit: int, session: str | None, role: str, tool: str, *, as
         raise BiliError(f"--role is one of {', '.join(ROLES)}.")
     with Archive(paths.data_dir()) as archive:
         lineage = archive.store.lineage(archive.ledger.head(session)) if session else None
-        if archive.search.index_some():
+        search = Search.of(archive)
+        if search.index_some(lineage):
             with progress.working("Indexing what is new"):
-                archive.search.index.catch_up()
-        hits = archive.search.find(query, limit, lineage, Filter(role, tool))
+                search.catch_up(lineage)
+        hits = search.find(query, limit, lineage, Filter(role, tool))
     if as_json:
         terminal.print_json({"hits": [public(hit) for hit in hits]})
     if not hits:

@@ -19,6 +19,7 @@ from bili_mitm.folding import layout
 from bili_mitm.page import tree
 from bili_mitm.page.cards import block_card, message_card
 from bili_mitm.page.view import CurrentView
+from bili_mitm.search import finder
 from bili_mitm.search.corpus import Address, Filter
 
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
@@ -66,7 +67,7 @@ class Search(Question):
     def answer(self, desk: Desk) -> object:
         archive = desk.archive
         lineage = archive.store.lineage(archive.ledger.head(self.conversation)) if self.conversation else None
-        hits = archive.search.find(self.query, HITS, lineage, Filter())
+        hits = finder.Search.of(archive).find(self.query, HITS, lineage, Filter())
         successors = needs.successors(archive)
         holders = [self._holder(hit.address, successors) for hit in hits]
         titles = archive.ledger.titles(holders)

@@ -37,7 +37,7 @@ def rank(corpus: Corpus, text: str, limit: int) -> list[Match]:
     )
     chosen = merging.choose(list(filter(None, scored)), limit)
     for newer, older in permutations(chosen, 2):
-        if merging.differ(newer, older) and corpus.moment(newer.key) > corpus.moment(older.key):
+        if merging.differ(newer, older) and corpus.is_later(newer.key, older.key):
             newer.revises.append(older.key)
     return chosen
 

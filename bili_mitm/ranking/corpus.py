@@ -37,8 +37,8 @@ class Corpus(Protocol):
     def boost(self, key: int) -> float:
         """A factor on the passage's score."""
 
-    def moment(self, key: int) -> tuple[float, int]:
-        """What puts passages in the order in which they were written."""
+    def is_later(self, key: int, other: int) -> bool:
+        """Whether the one passage was written after the other."""
 
 
 class Texts:
@@ -77,5 +77,5 @@ class Texts:
     def boost(self, key: int) -> float:
         return 1
 
-    def moment(self, key: int) -> tuple[float, int]:
-        return 0, key >> passages.PLACE_SHIFT
+    def is_later(self, key: int, other: int) -> bool:
+        return key >> passages.PLACE_SHIFT > other >> passages.PLACE_SHIFT

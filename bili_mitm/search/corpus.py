@@ -1,5 +1,6 @@
 """The archive as the ranking sees it, for the length of one search."""
 
+import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -11,19 +12,23 @@ from bili_mitm.items import message_ref
 from bili_mitm.ranking.corpus import Postings
 from bili_mitm.ranking.passages import PLACE_SHIFT, VOICE_BITS, Passage, Voice, number_of
 from bili_mitm.ranking.query import Term
-from bili_mitm.search.index import Index, tag
-from bili_mitm.search.reach import EVERY_REF, REF_BITS, Reach
+from bili_mitm.search.index import Coverage, Index, tag
+from bili_mitm.search.reach import EVERY_REF, REF_BITS
 
-MOST_POSTINGS = 600  # for each term, which bounds the time of a search however large the archive is
+MOST_POSTINGS = 600  # of a term, after which older shards are not read; this bounds the time of a search
+SCAN_SECONDS = 0.25
+EVERY_KEY = range(-(2**62), 2**62)
 IN_VIEW = 0.8  # a factor on the score of what the model can see anyway
 _ENTRY = """
-SELECT conversation, ref, time FROM entries JOIN branches ON branches.id = branch
-WHERE original = :source AND (:branch IS NULL OR branch = :branch AND ref = :ref) ORDER BY side, time DESC LIMIT 1
+SELECT original, conversation, ref, time FROM entries JOIN branches ON branches.id = branch
+WHERE original = :source AND (:branch IS NULL OR branch = :branch AND ref = :ref)
+ORDER BY side, branch DESC, position DESC LIMIT 1
 """
 _BLOCK = """
-SELECT conversation, coalesce(
-    (SELECT time FROM entries WHERE branch = blocks.branch AND position < :end ORDER BY position DESC LIMIT 1), updated
-) FROM blocks JOIN branches ON branches.id = branch WHERE blocks.id = -:source
+SELECT coalesce(original, 0), conversation, coalesce(time, updated)
+FROM blocks JOIN branches ON branches.id = blocks.branch
+LEFT JOIN entries ON entries.branch = blocks.branch AND position < :end
+WHERE blocks.id = -:source ORDER BY position DESC LIMIT 1
 """
 
 
@@ -37,10 +42,11 @@ class Filter:
 
 
 class Address(NamedTuple):
-    time: float
-    order: int  # among those of the same time
     conversation: str
+    order: int  # in its conversation
     ref: str  # of a message or a block
+    original: int  # its own or, for a block, that of its last message
+    time: float
     subagent: bool  # of the conversation that was searched
 
     def __str__(self) -> str:
@@ -49,34 +55,33 @@ class Address(NamedTuple):
 
 @dataclass
 class ArchiveCorpus:
-    """Without a reach it is the whole archive, and each source is its own place."""
+    """Without a coverage it is the whole archive, and each source is its own place."""
 
     index: Index
     views: Views
     only: Filter
     lineage: Lineage
-    reach: Reach | None
+    coverage: Coverage | None
     _passages: dict[int, list[Passage]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.size = self.reach.size if self.reach else self.index.size
-        self._stretches = list(filter(None, (self.reach or self.index).stretches))
+        self.reach = self.coverage.reach if self.coverage else None
+        shards = self.coverage.shards if self.coverage else self.index.fulltext.shards()
+        self.size, self._shards = sum(shards.values()), sorted(shards.items(), reverse=True)
+        self._stretches = list(filter(None, self.reach.stretches)) if self.reach else [EVERY_KEY]
         self._own = dict(self.lineage)
 
     def postings(self, terms: Sequence[Term]) -> Postings:
         terms = [*terms, Term((tag(self.only.tool),))] if self.only.tool else terms
         keys: list[int] = []
-        total = 0.0
-        for stretch in self._stretches:
-            found: list[int] = []
-            unread = stretch
-            while unread and len(found) < MOST_POSTINGS:
-                rows = self.index.rows(terms, unread, MOST_POSTINGS)
-                found += self._keys(rows)
-                unread = range(stretch.start, min(rows)) if len(rows) == MOST_POSTINGS else range(0)
-            keys += found
-            total += len(found) * len(stretch) / (len(stretch) - len(unread))
-        return Postings(keys, total)
+        read = 0
+        for shard, passages in self._shards:
+            for stretch in self._stretches:
+                keys += self._keys(self.index.fulltext.keys(shard, terms, stretch))
+            read += passages
+            if len(keys) >= MOST_POSTINGS:
+                break
+        return Postings(keys, len(keys) * self.size / max(read, 1))
 
     def _keys(self, rows: list[int]) -> list[int]:
         if self.only.role:
@@ -88,7 +93,13 @@ class ArchiveCorpus:
         return [place << PLACE_SHIFT | row & within for row in rows if (place := place_of(row >> PLACE_SHIFT))]
 
     def containing(self, fragment: str) -> list[str]:
-        return self.index.containing(fragment)
+        """From as many shards as can be read in a moment."""
+        deadline, found = time.monotonic() + SCAN_SECONDS, list[str]()
+        for shard, _ in self._shards:
+            found += self.index.fulltext.containing(shard, fragment)
+            if time.monotonic() > deadline:
+                break
+        return list(dict.fromkeys(found))
 
     def passage(self, key: int) -> Passage | None:
         source, branch, ref = self._locate(key)
@@ -112,18 +123,22 @@ class ArchiveCorpus:
         _, branch, ref = self._locate(key)
         return IN_VIEW if branch in self._own and ref in self.only.in_view else 1
 
-    def moment(self, key: int) -> tuple[float, int]:
-        return self.address(key)[:2]
+    def is_later(self, key: int, other: int) -> bool:
+        """By refs in one conversation, and else by the order of storing. A clock may be set back."""
+        ours, theirs = self.address(key), self.address(other)
+        if ours.conversation == theirs.conversation or (self.reach and not (ours.subagent or theirs.subagent)):
+            return ours.order > theirs.order
+        return ours.original > theirs.original
 
     def address(self, key: int) -> Address:
         source, branch, ref = self._locate(key)
         subagent = branch is not None and branch not in self._own
         if source > 0:
-            conversation, ref, time = self._entry(source, branch, ref)
-            return Address(time, ref, conversation, message_ref(ref), subagent)
+            original, conversation, ref, stored = self._entry(source, branch, ref)
+            return Address(conversation, ref, message_ref(ref), original, stored, subagent)
         block = self.index.block(source)
-        conversation, time = self.index.database.sql(_BLOCK, {"source": source, "end": block.end}).one()
-        return Address(time, block.last_ref, conversation, f"b{block.number}", subagent)
+        [(original, conversation, stored)] = self.index.database.rows(_BLOCK, {"source": source, "end": block.end})
+        return Address(conversation, block.last_ref, f"b{block.number}", original, stored, subagent)
 
     def _entry(self, source: int, branch: int | None, ref: int) -> Any:
         rows = self.index.database.rows(_ENTRY, {"source": source, "branch": branch, "ref": ref})

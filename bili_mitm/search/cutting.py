@@ -49,9 +49,7 @@ def of_block(block: Block) -> Iterator[Passage]:
 
 
 def _asks_bili(part: Part) -> bool:
-    return part.kind is Kind.CALL and bool(
-        names.own(part.name) or (part.name == "exec" and names.IN_SCRIPT.search(part.text))
-    )
+    return part.kind is Kind.CALL and (part.name in names.NAMES or names.calls_bili(part))
 
 
 def _unretrieved(whole: str, bounds: range) -> Iterator[range]:

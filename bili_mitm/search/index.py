@@ -1,53 +1,38 @@
-"""The search index: which passages hold each token. It holds no text, and can be rebuilt from the archive.
+"""Fills the search index from the archive, a little at a time. `archive.fulltext` stores it.
 
 A source is an original, by its id, or a block, by its id negated. A passage's row is its key with the source as place.
 """
 
-import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
-from itertools import groupby, islice
-from typing import NamedTuple
-
-import msgspec
-from sqlalchemy import bindparam, delete, select, update
-from sqlalchemy.dialects.sqlite import insert
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
 
 from bili_mitm.archive.database import Database, unpack
-from bili_mitm.archive.schema import answered, blocks, indexed, originals
+from bili_mitm.archive.fulltext import Addition, FullText, Progress, Row
 from bili_mitm.archive.store import Store
 from bili_mitm.folding.layout import Block
 from bili_mitm.items import Item, Kind
 from bili_mitm.ranking import words
-from bili_mitm.ranking.passages import PLACE_SHIFT, Passage
-from bili_mitm.ranking.query import Term
+from bili_mitm.ranking.passages import Passage
 from bili_mitm.search import cutting
+from bili_mitm.search.reach import Reach
 
-BATCH = 150  # passages, or sources: about 25 ms on the thread that requests wait for
-LOOK_BACK = 64  # items between a call and its result
-SCAN_SECONDS = 0.25
-PADDING = (0, "§ " * 20_000)  # no source has that row
+# How long passages are cut before they are written, which takes about as long again.
+SLICE_SECONDS = 0.0015  # on the thread that requests wait for
+BATCH_SECONDS = 0.03  # when a search waits
+SOURCES_AT_ONCE = 128
+KEPT_CUTS = 4
+LOOK_BACK = 4096  # the most items between a call and its result
 
-type Row = tuple[int, str]
-"""A passage's key, and its tokens."""
-
-_BLOCK = select(blocks.c.data).where(blocks.c.id == bindparam("id"))
-_PROGRESS = select(indexed)
-_WAITING_ORIGINALS, _WAITING_BLOCKS = (
-    select(table.c.id).where(table.c.id > bindparam("done")).order_by(table.c.id).limit(BATCH)
-    for table in (originals, blocks)
-)
-_BEFORE = f"""
-WITH own AS (SELECT branch, position FROM entries WHERE original = ? LIMIT 1)
-SELECT original FROM own CROSS JOIN branches ON branches.id = own.branch CROSS JOIN entries
-ON entries.branch IN (own.branch, branches.parent)
-AND entries.position BETWEEN own.position - {LOOK_BACK} AND own.position - 1
-WHERE entries.branch = own.branch OR entries.position < branches.shared ORDER BY entries.position DESC
-"""
-_ROWS = """
-SELECT json_group_array(rowid) FROM
-(SELECT rowid FROM {0} WHERE {0} MATCH ? AND rowid >= ? AND rowid < ? ORDER BY rowid DESC LIMIT ?)
+_PLACE = "SELECT branch, position FROM entries WHERE original = ? ORDER BY branch DESC LIMIT 1"
+_BETWEEN = """
+WITH RECURSIVE history(branch, stop) AS (
+    VALUES (:branch, :stop) UNION ALL
+    SELECT parent, min(stop, shared) FROM history JOIN branches ON id = branch WHERE shared > :start
+) SELECT original FROM history CROSS JOIN entries
+ON entries.branch = history.branch AND position >= :start AND position < stop ORDER BY position
 """
 
 
@@ -56,143 +41,120 @@ def tag(tool: str) -> str:
     return "§" + "".join(filter(str.isalnum, tool.rpartition("__")[2].lower()))
 
 
-def table_of(row: int) -> str:
-    """Digests are kept apart, since a query for the few of them would walk past the many rows of originals."""
-    return "digests" if row < 0 else "passages"
-
-
 def row_of(source: int, number: int, passage: Passage) -> Row:
     tags = [tag(passage.tool)] if passage.tool else []
     return passage.key(source, number), " ".join(words.tokens(passage.text) + tags)
 
 
-class _Batch(NamedTuple):
-    rows: list[Row]
-    answered: list[dict[str, object]]
-    progress: dict[str, int]  # the row of `indexed`, once these are added
+@dataclass
+class Coverage:
+    """How much of a reach is indexed, and where."""
+
+    reach: Reach
+    shards: Counter[int] = field(default_factory=Counter)  # the number of the reach's passages in each
+    _known: set[int] = field(default_factory=set)
+    _unchecked: list[int] = field(default_factory=list)
+
+    def waiting(self, fulltext: FullText) -> list[Progress]:
+        """The next sources to index. Once there are none, `shards` is complete."""
+        if len(self._known) != len(self.reach.places):
+            self._unchecked += sorted(self.reach.places.keys() - self._known)
+            self._known = set(self.reach.places)
+        waiting: list[Progress] = []
+        while self._unchecked and not waiting:
+            for progress in fulltext.progress(self._unchecked[:SOURCES_AT_ONCE]):
+                if not progress.complete:
+                    waiting.append(progress)
+                elif progress.shard:
+                    self.shards[progress.shard] += progress.passages
+            self._unchecked[:SOURCES_AT_ONCE] = [progress.source for progress in waiting]
+        return waiting
+
+
+class CallNames:
+    """Finds the calls that a result answers. It remembers the stretch of history that it read last, so that the
+    results of a large parallel batch do not each read all those before them."""
+
+    def __init__(self, database: Database, store: Store) -> None:
+        self._rows, self._store = database.rows, store
+        self._branch, self._read = 0, range(0)
+        self._names: dict[str, str] = {}
+
+    def answered_by(self, original: int, item: Item) -> dict[str, str]:
+        """The tools' names by the calls' ids, where the results do not give them."""
+        unnamed = {part.call_id for part in item.of(Kind.RESULT) if not part.name}
+        for branch, position in self._rows(_PLACE, (original,)) if unnamed else ():
+            if branch != self._branch or not 0 <= position - self._read.stop < 4 or len(self._read) > 2 * LOOK_BACK:
+                self._branch, self._read, self._names = branch, range(position, position), {}
+            start = self._read.start
+            self._names |= self._calls(self._read.stop, position)
+            while unnamed - self._names.keys() and start > max(0, position - LOOK_BACK):
+                start, stop = max(0, 2 * start - position - 1), start
+                self._names = self._calls(start, stop) | self._names
+            self._read = range(start, position)
+        return {call: self._names[call] for call in unnamed if call in self._names}
+
+    def _calls(self, start: int, stop: int) -> dict[str, str]:
+        rows = self._rows(_BETWEEN, {"branch": self._branch, "start": start, "stop": stop}) if start < stop else []
+        return {call.call_id: call.name for (original,) in rows for call in self._store.item(original).of(Kind.CALL)}
+
+
+type _Cut = tuple[Iterator[Row], dict[str, str]]
+"""The rows of a source that are still to come, and the names of the calls that it answers."""
 
 
 class Index:
     def __init__(self, database: Database, store: Store) -> None:
-        self.database, self.store, self.run = database, store, database.connection.execute
-
-    @property
-    def size(self) -> int:
-        return int(self.run(_PROGRESS).one().passages)
-
-    @property
-    def stretches(self) -> tuple[range, range]:
-        """The rows of blocks, and those of originals."""
-        done = self.run(_PROGRESS).one()
-        return range(-done.block << PLACE_SHIFT, 0), range(done.original + 1 << PLACE_SHIFT)
+        self.database, self.store, self.fulltext = database, store, FullText(database)
+        self._call_names = CallNames(database, store)
+        self._cuts: OrderedDict[tuple[int, int, int], _Cut] = OrderedDict()  # of long sources, between two slices
 
     def block(self, source: int) -> Block:
-        return unpack(self.run(_BLOCK, {"id": -source}).scalar_one(), Block)
+        [(data,)] = self.database.rows("SELECT data FROM blocks WHERE id = ?", (-source,))
+        return unpack(data, Block)
 
     def passages(self, source: int) -> Iterator[Passage]:
         if source < 0:
             return cutting.of_block(self.block(source))
-        item = self.store.item(source)
-        tools = self.database.rows("SELECT tools FROM answered WHERE original = ?", (source,))
-        return cutting.of_item(item, msgspec.json.decode(tools[0][0]) if tools else {})
-
-    def add_some(self) -> bool:
-        """Index the next few passages. Returns whether there was anything to do."""
-        before = self.run(_PROGRESS).one()._asdict()
-        batch = self._next_batch(before)
-        if batch.progress == before:
-            return False
-        with self.database.writing():
-            if self.run(update(indexed).filter_by(**before).values(batch.progress)).rowcount:  # or another was first
-                for table, rows in groupby(sorted(batch.rows), key=lambda row: table_of(row[0])):
-                    self._insert(table, list(rows))
-                if batch.answered:
-                    self.run(insert(answered).on_conflict_do_nothing(), batch.answered)
-        return True
-
-    def _next_batch(self, before: dict[str, int]) -> _Batch:
-        """Cut outside any transaction. A long original takes several batches."""
-        rows: list[Row] = []
-        named: list[dict[str, object]] = []
-        progress, item = dict(before), cache(self.store.item)
-        for block in self.run(_WAITING_BLOCKS, {"done": before["block"]}).scalars().all():
-            rows += [row_of(-block, *numbered) for numbered in enumerate(self.passages(-block))]
-            progress["block"] = block
-        for original in self.run(_WAITING_ORIGINALS, {"done": before["original"]}).scalars().all():
-            begun, room = progress["begun"], BATCH - len(rows)
-            if room <= 0:
-                break
-            if tools := self._tools(original, item):
-                named.append({"original": original, "tools": tools})
-            waiting = islice(enumerate(cutting.of_item(item(original), tools)), begun, begun + room)
-            new = [row_of(original, *numbered) for numbered in waiting]
-            rows += new
-            if len(new) < room:
-                progress.update(original=original, begun=0)
-            else:
-                progress["begun"] += room
-        progress["passages"] += len(rows)
-        return _Batch(rows, named, progress)
-
-    def _tools(self, original: int, item: Callable[[int], Item]) -> dict[str, str]:
-        """The names of the calls that an original answers, where it does not give them itself."""
-        unnamed = {part.call_id for part in item(original).of(Kind.RESULT) if not part.name}
-        tools: dict[str, str] = {}
-        for (earlier,) in self.database.rows(_BEFORE, (original,)) if unnamed else ():
-            tools = {call.call_id: call.name for call in item(earlier).of(Kind.CALL) if call.call_id in unnamed} | tools
-            if len(tools) == len(unnamed):
-                break
-        return tools
+        return cutting.of_item(self.store.item(source), self.fulltext.tools(source))
 
     def catch_up(self) -> None:
-        while self.add_some():
+        while self.add_some(BATCH_SECONDS):
             pass
 
-    def remove(self, sources: Iterable[int]) -> None:
-        """Take out every token of these sources, which must still be in the archive."""
-        changed = set()
-        with self.database.writing():
-            self.catch_up()
-            for source in sorted(set(sources)):
-                if rows := [row_of(source, *numbered) for numbered in enumerate(self.passages(source))]:
-                    self._delete(table_of(source), rows)
-                    changed.add(table_of(source))
-                self.run(update(indexed).values(passages=indexed.c.passages - len(rows)))
-                self.run(delete(answered).where(answered.c.original == source))
-            for table in changed:
-                self._purge(table)
+    def add_some(self, seconds: float, coverage: Coverage | None = None) -> bool:
+        """Index the next passages of a reach, or else of any source. Returns whether there was anything to do."""
+        self.fulltext.list_new()
+        waiting = coverage.waiting(self.fulltext) if coverage else self.fulltext.waiting(SOURCES_AT_ONCE)
+        deadline, additions = time.monotonic() + seconds, list[Addition]()
+        for progress in waiting:  # outside any transaction
+            additions.append(self._next_passages(progress, deadline))
+            if time.monotonic() >= deadline:
+                break
+        if additions:
+            self.fulltext.add(additions)
+        return bool(additions)
 
-    def _insert(self, table: str, rows: list[Row]) -> None:
-        self.database.sql(f"INSERT INTO {table} (rowid, text) VALUES (?, ?)", rows)
+    def _next_passages(self, progress: Progress, deadline: float) -> Addition:
+        source, _, done, revision, _ = progress
+        coming, tools = self._cuts.pop((source, revision, done), None) or self._cut(source, done)
+        rows: list[Row] = []
+        for row in coming:
+            rows.append(row)
+            if time.monotonic() >= deadline:
+                self._cuts[source, revision, done + len(rows)] = coming, tools
+                if len(self._cuts) > KEPT_CUTS:
+                    self._cuts.popitem(last=False)
+                return Addition(progress, rows, False, tools)
+        return Addition(progress, rows, True, tools)
 
-    def _delete(self, table: str, rows: list[Row]) -> None:
-        """An index without content forgets a row only when given its tokens again."""
-        self.database.sql(f"INSERT INTO {table} ({table}, rowid, text) VALUES ('delete', ?, ?)", rows)
-
-    def _purge(self, table: str) -> None:
-        """The index's notes of what was deleted hold the tokens, until it is merged into one segment.
-
-        From 3.44 on, SQLite keeps them even then if all segments were on one level. So the first merge is padded to
-        several pages, and deleting the padding makes a segment of one page, which stays on another level.
-        """
-        merge = f"INSERT INTO {table} ({table}) VALUES ('optimize')"
-        if sqlite3.sqlite_version_info >= (3, 44):
-            self._insert(table, [PADDING])
-            self.database.sql(merge)
-            self._delete(table, [PADDING])
-        self.database.sql(merge)
-
-    def rows(self, terms: Sequence[Term], within: range, most: int) -> list[int]:
-        """The last rows in a range that hold all the terms. Tokens have no quotes, so no term can break the syntax."""
-        match = " AND ".join(f'"{" ".join(term.tokens)}"{"*" * term.prefix}' for term in terms)
-        [(found,)] = self.database.rows(_ROWS.format(table_of(within.start)), (match, within.start, within.stop, most))
-        return msgspec.json.decode(found, type=list[int])
-
-    def containing(self, fragment: str) -> list[str]:
-        """Tokens with this inside them, from as much of the vocabulary as can be read in a moment."""
-        self.database.sql("CREATE VIRTUAL TABLE IF NOT EXISTS temp.vocabulary USING fts5vocab(main, passages, row)")
-        deadline, found, last = time.monotonic() + SCAN_SECONDS, list[str](), ""
-        query = "SELECT term FROM vocabulary WHERE term > ? LIMIT 500"  # few, as each term's postings are read
-        while time.monotonic() < deadline and (rows := self.database.rows(query, (last,))):
-            found, last = found + [token for (token,) in rows if fragment in token], rows[-1][0]
-        return found
+    def _cut(self, source: int, done: int) -> _Cut:
+        if not self.fulltext.exists(source):
+            return iter(()), {}
+        if source < 0:
+            passages, tools = self.passages(source), {}
+        else:
+            item = self.store.item(source)
+            tools = self.fulltext.tools(source) if done else self._call_names.answered_by(source, item)
+            passages = cutting.of_item(item, tools)
+        return (row_of(source, *numbered) for numbered in islice(enumerate(passages), done, None)), tools

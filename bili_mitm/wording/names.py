@@ -3,6 +3,7 @@
 import re
 
 from bili_mitm import wording
+from bili_mitm.items import Part
 
 NAMES = tuple(tool.name for tool in wording.tools())
 OURS = "|".join(NAMES)
@@ -20,3 +21,8 @@ def over_mcp(name: str) -> str:
 def own(name: str) -> str:
     """Likewise, but also with no prefix, as in a hidden round."""
     return name if name in NAMES else over_mcp(name)
+
+
+def calls_bili(call: Part) -> bool:
+    """Whether a call in the client's history goes to bili's MCP server, directly or from one of Codex's scripts."""
+    return bool(over_mcp(call.name) or (call.name == "exec" and IN_SCRIPT.search(call.text)))

@@ -4,10 +4,12 @@ from itertools import count
 
 from bench.histories import Anthropic, readings
 from bili_mitm.archive import Archive, schema
+from bili_mitm.archive.fulltext import Addition
 from bili_mitm.config import Config
 from bili_mitm.engine.pipeline import Engine, Origin
 from bili_mitm.models import counting
 from bili_mitm.ranking.passages import PLACE_SHIFT
+from bili_mitm.search.finder import Search
 from bili_mitm.search.index import row_of
 from bili_mitm.wires import WIRES
 
@@ -32,13 +34,15 @@ def converse(archive):
         history.readings = texts
         request = wire.read(URL, history.headers, history.grow_to(HISTORY_BYTES).body())
         engine.begin(wire, request, Origin(URL, history.headers, Config()))
-    archive.search.index.catch_up()
+    Search.of(archive).catch_up()
 
 
 def multiply(archive, size):
-    sql, index = archive.database.sql, archive.search.index
+    sql, index = archive.database.sql, Search.of(archive).index
     originals, branches = (sql(f"SELECT max(id) FROM {table}").scalar() for table in ("originals", "branches"))
-    rows = [row_of(source, *each) for source in range(1, originals + 1) for each in enumerate(index.passages(source))]
+    sources = range(1, originals + 1)
+    rows = [[row_of(source, *each) for each in enumerate(index.passages(source))] for source in sources]
+    tools = list(map(index.fulltext.tools, sources))
     for copy in count(1):
         sql("PRAGMA wal_checkpoint(TRUNCATE)")
         if archive.path.stat().st_size >= size:
@@ -46,13 +50,13 @@ def multiply(archive, size):
         original, branch, name = f"+ {copy * originals}", f"+ {copy * branches}", f"|| '{copy:x}x'"
         with archive.writing():
             repeat(sql, schema.originals, f"id <= {originals}", id=original, digest=f"|| {copy}")
-            repeat(sql, schema.answered, f"original <= {originals}", original=original)
             repeat(sql, schema.conversations, "length(id) = 8", id=name, hint=name)
             repeat(sql, schema.branches, f"id <= {branches}", id=branch, conversation=name)
             repeat(sql, schema.entries, f"branch <= {branches}", branch=branch, original=original)
-            moved = [(key + (copy * originals << PLACE_SHIFT), text) for key, text in rows]
-            sql("INSERT INTO passages (rowid, text) VALUES (?, ?)", moved)
-            sql(f"UPDATE indexed SET original = original + {originals}, passages = passages + {len(rows)}")
+            moved = [[(key + (copy * originals << PLACE_SHIFT), text) for key, text in own] for own in rows]
+            index.fulltext.list_new()
+            waiting = zip(index.fulltext.waiting(originals), moved, tools, strict=True)
+            index.fulltext.add([Addition(progress, own, True, names) for progress, own, names in waiting])
 
 
 def repeat(sql, table, where, **changes):

@@ -12,6 +12,7 @@ from bili_mitm.archive.store import NO_LIMIT
 from bili_mitm.capsule.packing import MAX_BYTES
 from bili_mitm.export.capsules import export_capsule, import_capsule
 from bili_mitm.export.document import document
+from bili_mitm.search.finder import Search
 from bili_mitm.simulator import Reply
 from tests.clients import Anthropic, Gemini, Responses, Vllm, fact
 from tests.scene import assert_views_only_grow, blocks_in, read
@@ -210,7 +211,7 @@ def test_a_capsule_with_right_hashes_and_wrong_contents_is_refused_whole_or_is_u
                 assert "capsule" in str(error)
             else:
                 assert document(empty, empty.ledger.head(merged.conversation), full=False).items
-                assert export_capsule(empty, merged.conversation) and empty.search.index_some()
+                assert export_capsule(empty, merged.conversation) and Search.of(empty).index_some()
             raise InterruptedError
 
     check()
