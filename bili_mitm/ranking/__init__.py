@@ -10,11 +10,11 @@ from itertools import permutations
 
 from bili_mitm.ranking import candidates, merging, scoring
 from bili_mitm.ranking.corpus import Corpus, Texts
-from bili_mitm.ranking.merging import Match
+from bili_mitm.ranking.merging import Match, Room
 from bili_mitm.ranking.passages import PLACE_SHIFT
 from bili_mitm.ranking.query import parse
 
-CANDIDATES, PER_RESULT = 10, 3
+CANDIDATES, PER_RESULT = 16, 2  # how many passages are read, beside as many again that turn out to be in view
 
 
 @dataclass(frozen=True)
@@ -26,16 +26,21 @@ class Found:
     newer_than: tuple[int, ...] = ()  # earlier texts among those found, which state the same with another value
 
 
-def rank(corpus: Corpus, text: str, limit: int) -> list[Match]:
+def rank(corpus: Corpus, text: str, room: Room) -> list[Match]:
     """The best matches, best first."""
     query = parse(text)
     clues = candidates.clues(query, corpus)
-    scored = (
-        scoring.score(key, passage, query, clues, context, corpus.boost(key))
-        for key, context in candidates.candidates(query, clues, CANDIDATES + PER_RESULT * limit).items()
-        if (passage := corpus.passage(key))
-    )
-    chosen = merging.choose(list(filter(None, scored)), limit)
+    count = CANDIDATES + PER_RESULT * room.matches
+    scored: list[scoring.Scored] = []
+    in_view: set[int] = set()
+    for key, context in candidates.candidates(query, clues, 2 * count).items():
+        if len(scored) - len(in_view) == count:
+            break
+        if (passage := corpus.passage(key)) and (one := scoring.score(key, passage, query, clues, context)):
+            scored.append(one)
+            if corpus.in_view(key, passage, one.focus):
+                in_view.add(key)
+    chosen = merging.choose(scored, in_view, room)
     for newer, older in permutations(chosen, 2):
         if merging.differ(newer, older) and corpus.is_later(newer.key, older.key):
             newer.revises.append(older.key)
@@ -47,7 +52,7 @@ def search_texts(texts: Sequence[str] | Texts, query: str, *, limit: int = 5, ro
     corpus = texts if isinstance(texts, Texts) else Texts(texts, roles)
     return [
         Found(match.place, match.span.start, match.text, _places(match.copies), _places(match.revises))
-        for match in rank(corpus, query, max(limit, 0))
+        for match in rank(corpus, query, Room(max(limit, 0)))
     ]
 
 

@@ -14,7 +14,7 @@ SHORTEST_FRAGMENT, MOST_COMPLETIONS, MOST_TRIED = 3, 8, 500
 ROOT = 5  # the fewest letters by which an unknown word is taken for a known one
 RELATED, GUESSED = 0.3, 0.7
 TOGETHER = 0.2  # a guess at how often a phrase occurs, as a share of its rarer word
-SHORTLIST = 4  # times the number of candidates
+SHORTLIST = 3  # times the number of candidates
 NEARBY, CONTEXT = 2, 0.3  # a term that a passage lacks counts for so much if it stands within so many messages
 
 

@@ -34,8 +34,8 @@ class Corpus(Protocol):
     def passage(self, key: int) -> Passage | None:
         """None for one that is not to be shown."""
 
-    def boost(self, key: int) -> float:
-        """A factor on the passage's score."""
+    def in_view(self, key: int, passage: Passage, focus: range) -> bool:
+        """Whether the reader has the passage before them already, and above all the part of it that matched."""
 
     def is_later(self, key: int, other: int) -> bool:
         """Whether the one passage was written after the other."""
@@ -74,8 +74,8 @@ class Texts:
     def passage(self, key: int) -> Passage:
         return self.passages[key]
 
-    def boost(self, key: int) -> float:
-        return 1
+    def in_view(self, key: int, passage: Passage, focus: range) -> bool:
+        return False
 
     def is_later(self, key: int, other: int) -> bool:
         return key >> passages.PLACE_SHIFT > other >> passages.PLACE_SHIFT

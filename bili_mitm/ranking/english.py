@@ -38,6 +38,8 @@ tip tips use used using
 """
 FRAMING = frozenset(_FRAMING.split())
 
+QUESTION = re.compile(r"[?\uff1f]\s*$|\w\? |^\s*(wh(at|y|ich|en|ere|o)|how|did) |什么|怎么|多少|哪|吗", re.I)
+
 # A question may say whose words it is after.
 ABOUT_USER = re.compile(r"\b(I|[Mm]y|me|[Tt]he user)\b|我(?!们)|用户说")
 ABOUT_ASSISTANT = re.compile(

@@ -1,25 +1,40 @@
 """Chooses what to show: merges passages that say the same, and marks one that says it anew."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import inf
+from typing import NamedTuple
 
 from bili_mitm.ranking import passages, words
 from bili_mitm.ranking.english import FILLER
 from bili_mitm.ranking.passages import PLACE_SHIFT
 from bili_mitm.ranking.scoring import Scored
 
+# The sizes of excerpts, in tokens. Within a budget only the first few are full, which leaves room for more.
+FULL, SHORT, POINTER = 320, 200, 50
+FULL_MATCHES = 2
+LABEL = 36  # what the ref, speaker and time of an excerpt take
+POINTED_AT = 5  # a match that is in view is pointed at if it is among so many of the best
 SAME_TEXT = 0.85  # a factor for each passage already chosen from the same text
 MOST_COPIES = 2
-AROUND = 100  # characters on each side of the focus, in which a copy may hold nothing new
 COPY, VERSION = 0.7, 0.5  # the share of words that near-duplicates have in common, and two versions of a statement
-LINE_NUMBER = re.compile(r"^[ \t]*\d+(?:[\t\u2192:|-]| {2})", re.M)
 STATEMENT_END = re.compile(r"\n|[.!?] |[\u3002\uff01\uff1f]")
+
+
+class Room(NamedTuple):
+    """How much an answer may hold."""
+
+    matches: int
+    tokens: float = inf
 
 
 @dataclass
 class Match:
     scored: Scored
+    in_view: bool
+    size: int  # the most tokens of its excerpt
     copies: list[int] = field(default_factory=list)  # the keys of a few near-duplicates in other texts
     revises: list[int] = field(default_factory=list)  # the keys of older matches that state the same differently
 
@@ -33,15 +48,24 @@ class Match:
 
     @cached_property
     def span(self) -> range:
-        return passages.excerpt(self.scored.passage, self.scored.focus)
+        return passages.excerpt(self.scored.passage, self.scored.focus, self.size)
 
     @property
     def text(self) -> str:
         return self.scored.passage.whole[self.span.start : self.span.stop]
 
     @cached_property
+    def cost(self) -> int:
+        return passages.estimated_tokens(self.text) + LABEL
+
+    @cached_property
+    def seen(self) -> range:
+        """What the reader sees of it, once it is chosen."""
+        return passages.excerpt(self.scored.passage, self.scored.focus, FULL) if self.in_view else self.span
+
+    @cached_property
     def wording(self) -> str:
-        return f" {' '.join(_words(self.text))} "
+        return f" {' '.join(words.plain(self.scored.passage.whole[self.seen.start : self.seen.stop]))} "
 
     @cached_property
     def statement(self) -> set[str]:
@@ -49,23 +73,19 @@ class Match:
         whole, focus, span = self.scored.passage.whole, self.scored.focus, self.span
         start = max((end.end() for end in STATEMENT_END.finditer(whole, span.start, focus.start)), default=span.start)
         end = STATEMENT_END.search(whole, focus.stop, span.stop)
-        return set(_words(whole[start : end.start() if end else span.stop])) - FILLER
+        return set(words.plain(whole[start : end.start() if end else span.stop])) - FILLER
 
     @cached_property
     def near(self) -> range:
-        bounds, focus = self.scored.passage.bounds, self.scored.focus
-        return range(max(bounds.start, focus.start - AROUND), min(bounds.stop, focus.stop + AROUND))
+        return self.scored.passage.around(self.scored.focus)
 
     @cached_property
     def near_wording(self) -> str:
-        """Without the outermost words, which may be cut in two."""
-        whole, bounds, near = self.scored.passage.whole, self.scored.passage.bounds, self.near
-        found = _words(whole[near.start : near.stop])
-        return f" {' '.join(found[near.start > bounds.start : len(found) - (near.stop < bounds.stop)])} "
+        return f" {' '.join(self.scored.passage.words_around(self.scored.focus))} "
 
     @cached_property
     def vocabulary(self) -> set[str]:
-        return set(_words(self.scored.passage.text))
+        return set(words.plain(self.scored.passage.text))
 
     def covers(self, other: "Match") -> bool:
         """Whether showing the other too would add next to nothing, and nothing at all where it matched."""
@@ -76,26 +96,27 @@ class Match:
         return len(other.vocabulary & self.vocabulary.union(self.wording.split())) >= COPY * len(other.vocabulary)
 
 
-def _words(text: str) -> list[str]:
-    """Line numbers are left out, since they shift whenever a file is edited."""
-    return words.split(LINE_NUMBER.sub("", text).lower())
-
-
-def choose(scored: list[Scored], limit: int) -> list[Match]:
+def choose(scored: list[Scored], in_view: Container[int], room: Room) -> list[Match]:
+    """The best first. What is in view takes no other match's place: a few words point at it, if there is room."""
     chosen: list[Match] = []
-    waiting = {one.key: Match(one) for one in scored}
+    waiting = {one.key: one for one in scored}
     scores = {one.key: one.score for one in scored}
-    while waiting and (len(chosen) < limit or any(len(match.copies) < MOST_COPIES for match in chosen)):
+    left, unseen = room.tokens, 0
+    while waiting:
         best = waiting.pop(max(waiting, key=lambda key: (scores[key], key >> PLACE_SHIFT, -key)))
-        if holder := next((match for match in chosen if match.covers(best)), None):
-            if best.place != holder.place and len(holder.copies) < MOST_COPIES:
-                holder.copies.append(best.key)
-        elif len(chosen) == limit:
+        size = POINTER if best.key in in_view else FULL if unseen < FULL_MATCHES or left == inf else SHORT
+        match = Match(best, best.key in in_view, int(min(size, max(left - LABEL, SHORT // 2))))
+        if holder := next((other for other in chosen if other.covers(match)), None):
+            if match.place != holder.place and len(holder.copies) < MOST_COPIES:
+                holder.copies.append(match.key)
+        elif unseen == room.matches or left < LABEL + POINTER:
             break
-        else:
-            chosen.append(best)
-            scores |= {key: scores[key] * SAME_TEXT for key in waiting if key >> PLACE_SHIFT == best.place}
-    return chosen
+        elif match.cost <= left and (len(chosen) < POINTED_AT or not match.in_view):
+            chosen.append(match)
+            left, unseen = left - match.cost, unseen + (not match.in_view)
+            scores |= {key: scores[key] * SAME_TEXT for key in waiting if key >> PLACE_SHIFT == match.place}
+    kept = {match.key for match in sorted(chosen, key=lambda match: match.in_view)[: room.matches]}
+    return [match for match in chosen if match.key in kept]
 
 
 def differ(one: Match, other: Match) -> bool:

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
+from bili_mitm.ranking import words
+
 PASSAGE = 900  # characters; a change needs the archive's index rebuilt
 BREAKS = ("\n", ". ", "\u3002", " ", ",")
 LONGEST_EXCERPT = 1600
-EXCERPT_TOKENS = 320  # five excerpts and their labels stay within 2,000 tokens
+AROUND = 100  # characters on each side of a match that belong to its statement
 # Each match is about a token. It errs on the high side, also for hashes and Chinese, where a count by length is low.
 TOKEN = re.compile(r"[A-Z]?[a-z]{1,7}|[A-Z]{1,2}|\d{1,3}|[!-/:-@\[-`{-~]{1,2}|\s{2,16}|[\t\n]| (?=\d)|\S")
 # These take two tokens more: a rare symbol, and a run of consonants, as in encoded data.
@@ -51,6 +53,15 @@ class Passage:
     def text(self) -> str:
         return self.whole[self.span.start : self.span.stop]
 
+    def around(self, focus: range) -> range:
+        return range(max(self.bounds.start, focus.start - AROUND), min(self.bounds.stop, focus.stop + AROUND))
+
+    def words_around(self, focus: range) -> list[str]:
+        """Without the outermost, which may be cut in two."""
+        near = self.around(focus)
+        found = words.plain(self.whole[near.start : near.stop])
+        return found[near.start > self.bounds.start : len(found) - (near.stop < self.bounds.stop)]
+
     def key(self, place: int, number: int) -> int:
         return place << PLACE_SHIFT | number << VOICE_BITS | self.voice
 
@@ -70,15 +81,19 @@ def split(whole: str, bounds: range, voice: Voice, tool: str = "") -> Iterator[P
         start = end
 
 
-def excerpt(passage: Passage, focus: range) -> range:
-    """As much around the focus as an excerpt may hold, in whole lines or words where it can."""
+def estimated_tokens(text: str) -> int:
+    return len(TOKEN.findall(text)) + 2 * len(RARE.findall(text))
+
+
+def excerpt(passage: Passage, focus: range, tokens: int) -> range:
+    """About so many tokens around the focus, in whole lines or words where it can."""
     whole, bounds, middle = passage.whole, passage.bounds, (focus.start + focus.stop) // 2
     low = max(bounds.start, min(middle - LONGEST_EXCERPT // 2, bounds.stop - LONGEST_EXCERPT))
     high = min(bounds.stop, low + LONGEST_EXCERPT)
     marks = [low, *map(re.Match.end, TOKEN.finditer(whole, low, high)), high]
     marks = sorted(marks + 2 * [found.end() for found in RARE.finditer(whole, low, high)])
-    first = max(0, min(bisect_right(marks, middle) - EXCERPT_TOKENS // 2, len(marks) - 1 - EXCERPT_TOKENS))
-    start, end = marks[first], marks[min(first + EXCERPT_TOKENS, len(marks) - 1)]
+    first = max(0, min(bisect_right(marks, middle) - tokens // 2, len(marks) - 1 - tokens))
+    start, end = marks[first], marks[min(first + tokens, len(marks) - 1)]
     if start > bounds.start:
         ahead = max(start, min(focus.start, start + PASSAGE // 6))
         start = next(filter(None, (whole.find(mark, start - 1, ahead) + 1 for mark in BREAKS)), start)

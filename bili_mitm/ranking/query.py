@@ -15,9 +15,25 @@ QUOTED = re.compile(r'"([^"]+)"|`([^`]+)`|\u201c([^\u201d]+)\u201d|\u300c([^\u30
 # Weights, where an ordinary word's is 1.
 FILLER, CHARACTER, FRAMING = 0.1, 0.3, 0.4
 LOOSE_PAIR, PAIR, COMPOUND, QUOTATION = 0.1, 0.3, 0.6, 1.5  # a loose pair is a word and a filler
-# What the user says is short and seldom repeated. Tools print the same names again and again.
-PRIORS = {Voice.USER: 1.2, Voice.ASSISTANT: 1.0, Voice.DIGEST: 1.0, Voice.THINKING: 0.9, Voice.SYSTEM: 0.8}
-ASKED_FOR = 1.4  # a factor for the speaker whom a question is about
+ASKED_FOR = 1.35  # a factor for the speaker whom a question is about
+
+
+class Style(NamedTuple):
+    """How passages are weighed for one kind of query."""
+
+    voices: dict[Voice, float]  # a factor on the score, where that of a tool's output is 1
+    saturation: float  # BM25's k1
+    closeness: float  # what terms that stand together count for, beside BM25
+    brevity: float  # how much a passage loses for being part of a long text
+
+
+# Keywords are mostly remembered from the very line that is wanted. What the user says is seldom repeated.
+KEYWORDS = Style({Voice.USER: 1.2, Voice.ASSISTANT: 1.15, Voice.DIGEST: 1.15, Voice.THINKING: 0.9}, 0.8, 1.0, 0.0)
+# A question is mostly answered where someone drew a conclusion. Files and logs repeat its words without answering it.
+QUESTION = Style(
+    {Voice.USER: 1.2, Voice.ASSISTANT: 1.5, Voice.DIGEST: 1.3, Voice.THINKING: 0.65, Voice.CALL: 0.9}, 1.4, 0.3, 0.3
+)
+SYSTEM_VOICE = 0.8
 
 
 class Term(NamedTuple):
@@ -31,6 +47,7 @@ class Query:
     phrases: dict[Term, float]
     order: tuple[str, ...]  # its tokens as they were given
     literals: tuple[str, ...]  # what counts for more where it stands letter for letter
+    style: Style
     priors: tuple[float, ...]  # by voice
 
 
@@ -48,7 +65,8 @@ def parse(text: str) -> Query:
             phrases.setdefault(term, value)
     literals = tuple(filter(None, (" ".join(literal.casefold().split()) for literal in quoted or [text])))
     order = tuple(map(words.stem, pieces[: 2 * MOST_WORDS]))
-    return Query({term: singles[term] for term in telling}, phrases, order, literals, _priors(text))
+    style = QUESTION if english.QUESTION.search(text) else KEYWORDS
+    return Query({term: singles[term] for term in telling}, phrases, order, literals, style, _priors(text, style))
 
 
 def weight(word: str) -> float:
@@ -76,10 +94,11 @@ def _phrases(text: str, quoted: list[str], pieces: list[str]) -> Iterator[tuple[
             yield Term(tuple(map(words.stem, pair))), LOOSE_PAIR
 
 
-def _priors(text: str) -> tuple[float, ...]:
+def _priors(text: str, style: Style) -> tuple[float, ...]:
     asked = None
     if english.ABOUT_ASSISTANT.search(text):
         asked = Voice.ASSISTANT
     elif english.ABOUT_USER.search(text):
         asked = Voice.USER
-    return tuple(PRIORS.get(voice, 1) * (ASKED_FOR if voice is asked else 1) for voice in Voice)
+    factors = {Voice.SYSTEM: SYSTEM_VOICE} | style.voices
+    return tuple(factors.get(voice, 1) * (ASKED_FOR if voice is asked else 1) for voice in Voice)

@@ -12,9 +12,10 @@ from bili_mitm.ranking.query import Query
 
 MARGIN = 120  # characters read on each side, as a match may straddle two passages
 WINDOW = 26  # words within which terms count as close together
-SATURATION, LENGTH = 0.8, 0.4  # BM25's k1 and b
+LENGTH = 0.4  # BM25's b
+LONG_TEXT = 8  # passages, beyond which a text's length no longer counts against it
 GAP, SKIP = 12, 0.04  # how many tokens may stand between two that follow each other, and what each of them costs
-CLOSENESS, ORDER, LITERAL = 1.0, 1.0, 1.5
+ORDER, LITERAL = 1.0, 1.5
 
 
 class Run(NamedTuple):
@@ -39,16 +40,16 @@ class Scored:
         return range(inside[0].start(), inside[-1].end())
 
 
-def score(key: int, passage: Passage, query: Query, clues: list[Clue], context: float, boost: float) -> Scored | None:
-    span, bounds = passage.span, passage.bounds
+def score(key: int, passage: Passage, query: Query, clues: list[Clue], context: float) -> Scored | None:
+    span, bounds, style = passage.span, passage.bounds, query.style
     read = range(max(bounds.start, span.start - MARGIN), min(bounds.stop, span.stop + MARGIN))
     text = passage.whole[read.start : read.stop]
     tokens = words.Tokens(text, {*query.order, *(clue.term.tokens[-1] for clue in clues)})
-    damping = SATURATION * (1 - LENGTH + LENGTH * len(text) / PASSAGE)
+    damping = style.saturation * (1 - LENGTH + LENGTH * len(text) / PASSAGE)
     frequent, marks = 0.0, []
     for number, clue in enumerate(clues):
         if starts := tokens.starts(*clue.term):
-            frequent += clue.weight * len(starts) * (SATURATION + 1) / (len(starts) + damping)
+            frequent += clue.weight * len(starts) * (style.saturation + 1) / (len(starts) + damping)
             marks += [(tokens.words[at], number) for at in starts]
     if not marks:
         return None
@@ -58,9 +59,10 @@ def score(key: int, passage: Passage, query: Query, clues: list[Clue], context: 
     best = close
     if ordered > close.worth / 2:
         best = Run(ordered, *sorted((tokens.words[run.first], tokens.words[run.last])))
-    total = (frequent + CLOSENESS * close.worth + ORDER * ordered) / (1 + CLOSENESS) + context
+    total = (frequent + style.closeness * close.worth + ORDER * ordered) / (1 + style.closeness) + context
     plain = " ".join(text.casefold().split())
-    total *= LITERAL ** sum(literal in plain for literal in query.literals) * query.priors[passage.voice] * boost
+    total *= LITERAL ** sum(literal in plain for literal in query.literals) * query.priors[passage.voice]
+    total /= min(1 + len(bounds) / PASSAGE, LONG_TEXT) ** style.brevity
     return Scored(key, passage, total, read, best)
 
 

@@ -14,11 +14,17 @@ IDEOGRAPH = re.compile(f"[{IDEOGRAPHS}]")
 WORD = re.compile(f"[^\\W_{IDEOGRAPHS}]+|(?=\\w)[{IDEOGRAPHS}]")  # Chinese has no spaces, so each character is a word
 ASCII_WORD = re.compile(r"[A-Za-z0-9]+")  # the same for most texts, and several times faster
 HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+LINE_NUMBER = re.compile(r"^(?:\| )?[ \t]*\d+(?:[\t\u2192:|-]| {2})", re.M)
 LONGEST = 64  # a longer word is encoded data
 
 
 def split(text: str) -> list[str]:
     return (ASCII_WORD if text.isascii() else WORD).findall(text)
+
+
+def plain(text: str) -> list[str]:
+    """The words by which two texts are compared. Line numbers are left out, as they shift when a file is edited."""
+    return split(LINE_NUMBER.sub("", text).lower())
 
 
 def folded(word: str) -> str:

@@ -12,13 +12,13 @@ from bili_mitm.items import message_ref
 from bili_mitm.ranking.corpus import Postings
 from bili_mitm.ranking.passages import PLACE_SHIFT, VOICE_BITS, Passage, Voice, number_of
 from bili_mitm.ranking.query import Term
+from bili_mitm.ranking.visible import Visible
 from bili_mitm.search.index import Coverage, Index, tag
 from bili_mitm.search.reach import EVERY_REF, REF_BITS
 
 MOST_POSTINGS = 600  # of a term, after which older shards are not read; this bounds the time of a search
 SCAN_SECONDS = 0.25
 EVERY_KEY = range(-(2**62), 2**62)
-IN_VIEW = 0.8  # a factor on the score of what the model can see anyway
 _ENTRY = """
 SELECT original, conversation, ref, time FROM entries JOIN branches ON branches.id = branch
 WHERE original = :source AND (:branch IS NULL OR branch = :branch AND ref = :ref)
@@ -37,7 +37,8 @@ class Filter:
     role: str = ""
     tool: str = ""
     refs: range = EVERY_REF  # of the conversation itself, so any other range leaves out its subagents
-    in_view: Collection[int] = ()
+    live: Collection[int] = ()  # the refs of the messages that the model sees whole
+    visible: Visible = field(default_factory=Visible)  # what it sees of the others
     question: int = 0  # the ref of the request being worked on, whose words are no answer
 
 
@@ -119,9 +120,11 @@ class ArchiveCorpus:
         current = block == self.views.block(self.lineage, block.number)  # neither rewritten nor left by a rewind
         return current and block.first_ref < refs.stop and refs.start <= block.last_ref
 
-    def boost(self, key: int) -> float:
+    def in_view(self, key: int, passage: Passage, focus: range) -> bool:
         _, branch, ref = self._locate(key)
-        return IN_VIEW if branch in self._own and ref in self.only.in_view else 1
+        if branch in self._own and ref in self.only.live:
+            return passage.voice is not Voice.THINKING  # which a fold or the provider may have dropped
+        return self.only.visible.holds(passage, focus)
 
     def is_later(self, key: int, other: int) -> bool:
         """By refs in one conversation, and else by the order of storing. A clock may be set back."""

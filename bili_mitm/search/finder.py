@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass
+from math import inf
 from typing import TYPE_CHECKING, Self
 
 from bili_mitm import ranking
@@ -11,7 +12,7 @@ from bili_mitm.archive.fulltext import LostShardError
 from bili_mitm.archive.store import Lineage
 from bili_mitm.archive.views import Views
 from bili_mitm.errors import ArchiveError
-from bili_mitm.ranking.merging import Match
+from bili_mitm.ranking.merging import Match, Room
 from bili_mitm.search.corpus import Address, ArchiveCorpus, Filter
 from bili_mitm.search.index import BATCH_SECONDS, SLICE_SECONDS, Coverage, Index
 from bili_mitm.search.reach import EVERY_REF, Reach, subagents
@@ -30,6 +31,7 @@ class Hit:
     offset: int  # in the original's text
     line: int
     text: str
+    in_view: bool
     copies: list[Address]  # where nearly the same passage stands too
     newer_than: list[Address]  # the hits that state the same with another value
 
@@ -63,13 +65,13 @@ class Search:
             pass
         return coverage
 
-    def find(self, query: str, limit: int, lineage: Lineage | None, only: Filter) -> list[Hit]:
+    def find(self, query: str, limit: int, lineage: Lineage | None, only: Filter, tokens: float = inf) -> list[Hit]:
         """The best passages of a lineage and its subagents, or else of the whole archive."""
         for _ in range(len(self.index.fulltext.shards()) + 2):  # each try may drop one damaged shard
             coverage = self.catch_up(lineage, only.refs)
             with suppress(LostShardError):
                 corpus = ArchiveCorpus(self.index, self.views, only, lineage or (), coverage)
-                return [_hit(corpus, match) for match in ranking.rank(corpus, query, limit)]
+                return [_hit(corpus, match) for match in ranking.rank(corpus, query, Room(limit, tokens))]
         raise ArchiveError("the search index breaks as soon as it is rebuilt. `bili doctor --deep` checks the archive.")
 
     def _coverage(self, lineage: Lineage, refs: range) -> Coverage:
@@ -93,4 +95,5 @@ def _hit(corpus: ArchiveCorpus, match: Match) -> Hit:
     passage, offset = match.scored.passage, match.span.start
     copies, older = (sorted(set(map(corpus.address, keys))) for keys in (match.copies, match.revises))
     line = passage.whole.count("\n", 0, offset) + 1
-    return Hit(corpus.address(match.key), passage.voice.role, passage.tool, offset, line, match.text, copies, older)
+    address = corpus.address(match.key)
+    return Hit(address, passage.voice.role, passage.tool, offset, line, match.text, match.in_view, copies, older)

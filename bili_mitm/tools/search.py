@@ -1,16 +1,21 @@
 """`search_context`: the passages that answer a query."""
 
+from functools import lru_cache
+from math import inf
+
 from msgspec import Struct
 
 from bili_mitm import printable, wording
 from bili_mitm.ranking.passages import ROLES
+from bili_mitm.ranking.visible import Visible
 from bili_mitm.search.corpus import Filter
 from bili_mitm.search.finder import Hit
 from bili_mitm.search.reach import EVERY_REF
 from bili_mitm.tools import refs
 from bili_mitm.tools.scope import Scope, ToolError
 
-USUAL_HITS, MOST_HITS = 5, 15
+MOST_HITS = 15
+USUAL_HITS, USUAL_TOKENS = 12, 1900  # where the model gives no limit
 
 
 class Query(Struct):
@@ -22,8 +27,8 @@ class Query(Struct):
 
 
 def search_context(scope: Scope, asked: Query) -> str:
-    limit = min(max(asked.limit or USUAL_HITS, 1), MOST_HITS)
-    hits = scope.archive.search.find(asked.query, limit, scope.lineage, filter_for(scope, asked))
+    limit, tokens = (min(max(asked.limit, 1), MOST_HITS), inf) if asked.limit else (USUAL_HITS, USUAL_TOKENS)
+    hits = scope.archive.search.find(asked.query, limit, scope.lineage, filter_for(scope, asked), tokens)
     if not hits:
         filtered = ", or no filter" if asked.role or asked.tool or asked.range else ""
         return f"<bili-results>Nothing matches. Try other or fewer words{filtered}.</bili-results>"
@@ -41,10 +46,16 @@ def filter_for(scope: Scope, asked: Query) -> Filter:
         raise ToolError("range takes only this conversation's own refs. Use decompress with a pattern.")
     # The model is told to search an item that was clipped, even if it is the request itself.
     clipped = {patch.at for patch in shape.layout.patches}
-    in_view = {shape.history.ref(at) for at in shape.live if at not in clipped}
+    live = {shape.history.ref(at) for at in shape.live if at not in clipped}
     question = shape.history.ref(shape.request) if shape.request is not None else 0
     refs_within = within.refs if within else EVERY_REF
-    return Filter(role, asked.tool or "", refs_within, in_view, question if question in in_view else 0)
+    folded = (*(piece for block in shape.layout.blocks for piece in block.pieces), shape.layout.working_set)
+    return Filter(role, asked.tool or "", refs_within, live, _visible(folded), question if question in live else 0)
+
+
+@lru_cache(1)  # a model often makes several searches at once
+def _visible(texts: tuple[str, ...]) -> Visible:
+    return Visible(filter(None, texts))
 
 
 def quote(scope: Scope, hit: Hit) -> str:
@@ -56,6 +67,7 @@ def quote(scope: Scope, hit: Hit) -> str:
         line=hit.line,
         tool=hit.tool,
         time=printable.moment(hit.address.time),
+        in_view="yes" if hit.in_view else "",
         also=" ".join(map(str, hit.copies)),
         newer_than=" ".join(map(str, hit.newer_than)),
     )
