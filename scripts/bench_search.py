@@ -24,6 +24,7 @@ from bili_mitm.archive import Archive
 from bili_mitm.config import Config
 from bili_mitm.engine.pipeline import Engine, Origin
 from bili_mitm.models import counting
+from bili_mitm.search.finder import Search
 from bili_mitm.wires import WIRES
 
 URL = "http://localhost/v1/chat/completions"
@@ -145,16 +146,17 @@ def at_scale(folder, size, seed, asked, count):
             break
     with conversation(messages) as stored:
         archive, started = stored.engine.archive, time.perf_counter()
-        batches = [timed(archive.search.index_some)]
+        search = Search.of(archive)
+        batches = [timed(search.index_some)]
         while batches[-1][0]:
-            batches.append(timed(archive.search.index_some))
+            batches.append(timed(search.index_some))
         print(f"{total:,} tokens in {len(messages):,} messages, indexed in {time.perf_counter() - started:.0f} s")
-        print(f"A batch of indexing: {spread(batches)}")
+        print(f"A slice of indexing: {spread(batches)}")
         times = [timed(stored.search, query) for query in [*(query for _, query in wanted), *asked]]
         print(f"{len(times)} searches: {spread(times)}; the first {times[0][1]:.0f} ms")
         shown = sum(value in result for (value, _), (result, *_) in zip(wanted, times, strict=False))
         print(f"The value is shown for {shown} of the {len(wanted)} that ask for one")
-        archive.search.database.sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        archive.database.sql("PRAGMA wal_checkpoint(TRUNCATE)")
         text = sum(len(text.encode()) for text in stored.texts()[1])
         print(f"On disk, with the index: {archive.path.stat().st_size / text:.2f} times {text / 1e6:.0f} MB of text")
 

@@ -17,6 +17,7 @@ FULL, SHORT, POINTER = 320, 200, 50
 FULL_MATCHES = 2
 LABEL = 36  # what the ref, speaker and time of an excerpt take
 POINTED_AT = 5  # a match that is in view is pointed at if it is among so many of the best
+WEAK = 0.3  # a match with a lower share of the best score is worth less than a pointer
 SAME_TEXT = 0.85  # a factor for each passage already chosen from the same text
 MOST_COPIES = 2
 COPY, VERSION = 0.7, 0.5  # the share of words that near-duplicates have in common, and two versions of a statement
@@ -115,7 +116,9 @@ def choose(scored: list[Scored], in_view: Container[int], room: Room) -> list[Ma
             chosen.append(match)
             left, unseen = left - match.cost, unseen + (not match.in_view)
             scores |= {key: scores[key] * SAME_TEXT for key in waiting if key >> PLACE_SHIFT == match.place}
-    kept = {match.key for match in sorted(chosen, key=lambda match: match.in_view)[: room.matches]}
+    weak = WEAK * max(scores.values(), default=0)
+    by_worth = sorted(chosen, key=lambda match: (scores[match.key] < weak, match.in_view))
+    kept = {match.key for match in by_worth[: room.matches]}
     return [match for match in chosen if match.key in kept]
 
 

@@ -20,12 +20,12 @@ MOST_POSTINGS = 600  # of a term, after which older shards are not read; this bo
 SCAN_SECONDS = 0.25
 EVERY_KEY = range(-(2**62), 2**62)
 _ENTRY = """
-SELECT original, conversation, ref, time FROM entries JOIN branches ON branches.id = branch
+SELECT entries.sequence, conversation, ref, time FROM entries JOIN branches ON branches.id = branch
 WHERE original = :source AND (:branch IS NULL OR branch = :branch AND ref = :ref)
-ORDER BY side, branch DESC, position DESC LIMIT 1
+ORDER BY side, entries.sequence DESC, ref DESC LIMIT 1
 """
 _BLOCK = """
-SELECT coalesce(original, 0), conversation, coalesce(time, updated)
+SELECT coalesce(entries.sequence, started), conversation, coalesce(time, updated)
 FROM blocks JOIN branches ON branches.id = blocks.branch
 LEFT JOIN entries ON entries.branch = blocks.branch AND position < :end
 WHERE blocks.id = -:source ORDER BY position DESC LIMIT 1
@@ -43,10 +43,12 @@ class Filter:
 
 
 class Address(NamedTuple):
+    """Addresses sort in the order of writing, which the time may not show, since a clock can be set back."""
+
+    sequence: int  # of the request that brought it
+    order: int  # within that request
     conversation: str
-    order: int  # in its conversation
     ref: str  # of a message or a block
-    original: int  # its own or, for a block, that of its last message
     time: float
     subagent: bool  # of the conversation that was searched
 
@@ -122,26 +124,20 @@ class ArchiveCorpus:
 
     def in_view(self, key: int, passage: Passage, focus: range) -> bool:
         _, branch, ref = self._locate(key)
-        if branch in self._own and ref in self.only.live:
-            return passage.voice is not Voice.THINKING  # which a fold or the provider may have dropped
-        return self.only.visible.holds(passage, focus)
+        return (branch in self._own and ref in self.only.live) or self.only.visible.holds(passage, focus)
 
     def is_later(self, key: int, other: int) -> bool:
-        """By refs in one conversation, and else by the order of storing. A clock may be set back."""
-        ours, theirs = self.address(key), self.address(other)
-        if ours.conversation == theirs.conversation or (self.reach and not (ours.subagent or theirs.subagent)):
-            return ours.order > theirs.order
-        return ours.original > theirs.original
+        return self.address(key) > self.address(other)
 
     def address(self, key: int) -> Address:
         source, branch, ref = self._locate(key)
         subagent = branch is not None and branch not in self._own
         if source > 0:
-            original, conversation, ref, stored = self._entry(source, branch, ref)
-            return Address(conversation, ref, message_ref(ref), original, stored, subagent)
+            sequence, conversation, ref, stored = self._entry(source, branch, ref)
+            return Address(sequence, ref, conversation, message_ref(ref), stored, subagent)
         block = self.index.block(source)
-        [(original, conversation, stored)] = self.index.database.rows(_BLOCK, {"source": source, "end": block.end})
-        return Address(conversation, block.last_ref, f"b{block.number}", original, stored, subagent)
+        [(sequence, conversation, stored)] = self.index.database.rows(_BLOCK, {"source": source, "end": block.end})
+        return Address(sequence, block.last_ref, conversation, f"b{block.number}", stored, subagent)
 
     def _entry(self, source: int, branch: int | None, ref: int) -> Any:
         rows = self.index.database.rows(_ENTRY, {"source": source, "branch": branch, "ref": ref})

@@ -5,7 +5,7 @@ A source is an original, by its id, or a block, by its id negated. A passage's r
 
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -121,6 +121,9 @@ class Index:
     def catch_up(self) -> None:
         while self.add_some(BATCH_SECONDS):
             pass
+
+    def remove(self, sources: Iterable[int]) -> None:
+        self.fulltext.remove(sources)
 
     def add_some(self, seconds: float, coverage: Coverage | None = None) -> bool:
         """Index the next passages of a reach, or else of any source. Returns whether there was anything to do."""
