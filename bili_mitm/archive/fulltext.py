@@ -37,7 +37,7 @@ UPDATE index_sources SET shard = coalesce(shard, ?), passages = passages + ?, co
 WHERE source = ? AND passages = ? AND revision = ? AND complete = 0 RETURNING shard
 """
 _RESET = "UPDATE index_sources SET shard = NULL, passages = 0, complete = 0, tools = '{}', revision = revision + 1"
-_EXISTS = "SELECT 1 FROM originals WHERE id = :source UNION ALL SELECT 1 FROM blocks WHERE id = -:source"
+_EXISTS = "EXISTS (SELECT 1 FROM originals WHERE id = {0} UNION ALL SELECT 1 FROM blocks WHERE id = -{0})"
 
 
 class Progress(NamedTuple):
@@ -97,7 +97,7 @@ class FullText:
         return dict(json.loads(rows[0][0])) if rows else {}
 
     def exists(self, source: int) -> bool:
-        return bool(self._rows(_EXISTS, {"source": source}))
+        return bool(self._rows(f"SELECT 1 WHERE {_EXISTS.format(':source')}", {"source": source}))
 
     def add(self, additions: Sequence[Addition]) -> None:
         """One is passed over if its source has been changed meanwhile, or another process has indexed it."""
@@ -105,7 +105,7 @@ class FullText:
         with suppress(LostShardError), self._mending(list(filter(None, touched))), self.database.writing():
             for (source, _, passages, revision, _), rows, complete, tools in additions:
                 if not self.exists(source):
-                    self._rows("DELETE FROM index_sources WHERE source = ?", (source,))
+                    self.remove([source])
                     continue
                 values = (self._open_shard() if rows else None, len(rows), complete, json.dumps(tools))
                 if (advanced := self._rows(_ADVANCE, (*values, source, passages, revision))) and rows:
@@ -123,9 +123,9 @@ class FullText:
         return int(shard)
 
     def remove(self, sources: Iterable[int]) -> None:
-        """Take out every token of these sources, in the transaction that deletes or changes them.
+        """Take out every token of these sources, in the transaction that has deleted or changed them.
 
-        Those that still exist afterwards are indexed again, as they then are.
+        Those that still exist are indexed again, as they then are.
         """
         listed = (json.dumps(list(sources)),)
         with self.database.writing():
@@ -134,6 +134,7 @@ class FullText:
                 if shard:
                     self._drop(shard)
             self._rows(f"{_RESET} WHERE source {_AMONG}", listed)
+            self._rows(f"DELETE FROM index_sources WHERE source {_AMONG} AND NOT {_EXISTS.format('source')}", listed)
 
     def repair(self) -> None:
         for shard in self.shards():
