@@ -41,6 +41,7 @@ class Agent(ABC):
     tested: ClassVar[str] = ""  # the version that bili's tests run
     hosts: ClassVar[tuple[str, ...]] = ()  # its provider's, which the proxy opens; none if it can use any provider
     ca_variables: ClassVar[tuple[str, ...]] = ("NODE_EXTRA_CA_CERTS",)  # for more roots; the first is the one to set
+    has_subscriptions: ClassVar[bool] = True  # whether it can log in to a plan, in place of an API key
     may_bypass: ClassVar[str]  # the likeliest ways for its requests to miss the proxy
     headless: ClassVar[tuple[str, ...]] = ()  # what comes before a prompt to have it answered with no terminal
     headless_again: ClassVar[tuple[str, ...]] = ()  # the same, in the folder's latest conversation

@@ -20,6 +20,7 @@ API_BASE = "OPENAI_API_BASE"
 class Aider(Agent):
     name = "aider"
     title = "Aider"
+    has_subscriptions = False
     install = "python -m pip install aider-install && aider-install"
     tested = "0.86.2"
     may_bypass = (

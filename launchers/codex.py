@@ -8,6 +8,7 @@ from pathlib import Path
 from launchers import arguments, environment
 from launchers.agent import MCP_NAME, Agent, Command, Route
 from launchers.files import Table, nested, read_dotenv, read_toml, table
+from launchers.notes import dotenv_without_plugin
 
 HOUSEKEEPING = {
     *("archive", "completion", "debug", "delete", "doctor", "exec-server", "features", "help", "login", "logout"),
@@ -22,6 +23,7 @@ VALUED = (
     *("-s", "--sandbox", "-C", "--cd", "--add-dir", "-a", "--ask-for-approval", "-i", "--image"),
 )
 SYSTEM_CONFIG = Path("/etc/codex/config.toml")
+EXTRA_ROOTS, ROOTS = "CODEX_CA_CERTIFICATE", "SSL_CERT_FILE"  # with the first, Codex ignores the second
 API_URL = "https://api.openai.com/v1"
 LOGIN_URL = "https://chatgpt.com/backend-api/codex"
 # The proxy declines the WebSocket, whose requests hold only new items. Headless runs would print that as an error.
@@ -33,7 +35,7 @@ class Codex(Agent):
     title = "Codex"
     install = "npm install -g @openai/codex"
     hosts = ("api.openai.com", "chatgpt.com")
-    ca_variables = ("CODEX_CA_CERTIFICATE", "SSL_CERT_FILE")
+    ca_variables = (EXTRA_ROOTS, ROOTS)
     tested = "0.177.4"
     may_bypass = "it uses a local model or Bedrock, or a provider that only managed configuration names"
     headless = ("exec", "--skip-git-repo-check")
@@ -50,9 +52,13 @@ class Codex(Agent):
             self.warn_outside(f"`codex {elsewhere}`")
         return not elsewhere
 
-    @property
+    @cached_property
     def effective_env(self) -> dict[str, str]:
-        return self.env | self._dotenv
+        values = dict(self._dotenv)
+        if values.pop(ROOTS, None):  # the plugin's line hides the user's own
+            own = dotenv_without_plugin(self.folder / ".env", interpolate=True)
+            values |= {ROOTS: own[ROOTS]} if ROOTS in own else {}
+        return self.env | values
 
     def window(self) -> int:
         given = self._setting("model_context_window") or ""
@@ -168,7 +174,8 @@ def _exempt(env: dict[str, str], host: str) -> bool:
     return any(environment.covers(entry, host) for entry in environment.no_proxy_entries(env["NO_PROXY"]))
 
 
-def proxies_loopback(env: dict[str, str]) -> bool:
-    """Whether a plain request to the proxy's address would go to another proxy, with the user's key in it."""
-    named = any(value for name, value in env.items() if name.upper() in ("HTTP_PROXY", "ALL_PROXY"))
-    return named and not _exempt(env, "127.0.0.1")
+def proxies_loopback(env: dict[str, str], *, tls: bool = False) -> bool:
+    """Whether a request to the proxy's address would go to another proxy, which over HTTP would see the user's key."""
+    variable, host = ("HTTPS_PROXY", "localhost") if tls else ("HTTP_PROXY", "127.0.0.1")
+    named = any(value for name, value in env.items() if name.upper() in (variable, "ALL_PROXY"))
+    return named and not _exempt(env, host)

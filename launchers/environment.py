@@ -15,7 +15,7 @@ BASE_URLS = (
     *("HOSTED_VLLM_API_BASE", "LITELLM_PROXY_API_BASE"),
 )
 
-_PREFIX = re.compile(r"^http://(127\.0\.0\.1|localhost):\d+/bili/(~[^/]+/)?(?=https?://)")
+_PREFIX = re.compile(r"^https?://(127\.0\.0\.1|localhost):\d+/bili/(~[^/]+/)?(?=https?://)")
 
 
 def no_proxy_entries(value: str) -> list[str]:

@@ -1,7 +1,7 @@
 // Sends the model requests that a program makes with `fetch` to bili's address, whichever host they are for.
 // It is also a Pi extension.
 const MODEL_PATH = /\/(v1\/messages(\/count_tokens)?|responses(\/compact)?|chat\/completions)$|:(g|streamG)enerateContent$/;
-const PREFIX = /^http:\/\/(127\.0\.0\.1|localhost):\d+\/bili\/(~[^/]+\/)?(?=https?:\/\/)/;
+const PREFIX = /^https?:\/\/(127\.0\.0\.1|localhost):\d+\/bili\/(~[^/]+\/)?(?=https?:\/\/)/;
 
 const prefix = process.env.BILI_PREFIX;
 const send = globalThis.fetch;

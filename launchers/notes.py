@@ -27,11 +27,11 @@ def set_by_plugin(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if own.get(name) != value}
 
 
-def dotenv_without_plugin(file: Path) -> dict[str, str]:
+def dotenv_without_plugin(file: Path, *, interpolate: bool = False) -> dict[str, str]:
     if not (values := read_dotenv(file, interpolate=False)):
         return values
     from dotenv import dotenv_values
 
     lines = [line for line in file.read_text("utf-8-sig", "replace").split("\n") if not line.endswith(LINE_MARK)]
-    own = dotenv_values(stream=StringIO("\n".join(lines)), interpolate=False)
+    own = dotenv_values(stream=StringIO("\n".join(lines)), interpolate=interpolate)
     return {name: value for name, value in own.items() if value is not None}

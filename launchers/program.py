@@ -12,6 +12,7 @@ NODE_HOOK = Path(__file__).with_name("node.cjs")
 
 class Program(Agent):
     install = ""
+    has_subscriptions = False
     may_bypass = "it ignores proxy variables: run `bili start`, and put http://127.0.0.1:8787/bili/ before its base URL"
 
     def __init__(self, name: str, args: Sequence[str], env: Mapping[str, str], cwd: Path) -> None:

@@ -70,6 +70,8 @@ def rotate(authority: Authority, *, agreed: bool, force: bool) -> None:
     show(ca_status.describe(authority), "", "This deletes its key for good, and that of every earlier CA.")
     ask("Rotate?", agreed=agreed, otherwise="stopped")
     certs.rotate(ca.folder(), [authority, *(theirs for _, theirs in running)], _bundles())
+    loopback = ca.loopback_authority()
+    certs.rotate(loopback.folder.parent, [loopback], _bundles())
     show("", "The new CA is " + ca_status.describe(authority), "")
     show(*(f"The proxy at {record.url} uses a new key from its next connection on." for record, _ in running))
     show("Restart the programs that have loaded the old CA, such as editors and agents with the plugin.")

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from bili_mitm import config, paths
-from bili_mitm.cli import bundles, shells, terminal
+from bili_mitm.cli import shells, subscription, terminal
 from bili_mitm.config.hosts import opened_hosts
 from bili_mitm.daemon import ca
 from bili_mitm.daemon.launch import Launch, Network
@@ -34,6 +34,8 @@ def show(shell: str | None, *, unset: bool, as_json: bool) -> None:
         variables = _own_values()
     else:
         record, route = _route()
+        if not route.passthrough:
+            subscription.say_once()
         variables = dict(environment.applied({}, Shell(os.environ).command(route).variables, os.environ))
     if as_json:
         terminal.print_json(variables)
@@ -90,4 +92,4 @@ def _register(record: Record, settings: config.Config) -> str:
 def _trust(ours: Sequence[str], own: Sequence[str]) -> str:
     """Named for its sources and not its content, so that a path pasted into an editor's settings stays right."""
     path = ca.folder() / f"env-{fingerprint(os.fsencode(os.pathsep.join(own)))}.pem"
-    return str(keep(path, joined([*ours, *bundles.sources(own)])))
+    return str(keep(path, joined([*ours, *ca.bundle_sources(own)])))

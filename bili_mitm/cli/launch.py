@@ -13,8 +13,9 @@ import psutil
 from msgspec import structs
 
 from bili_mitm import config, paths
-from bili_mitm.cli import bundles, child, summary
+from bili_mitm.cli import child, subscription, summary
 from bili_mitm.config.hosts import opened_hosts
+from bili_mitm.daemon import ca
 from bili_mitm.daemon.launch import Launch, Network
 from bili_mitm.daemon.lease import Lease
 from bili_mitm.daemon.records import HOST, ProxyError
@@ -61,13 +62,15 @@ def _run_through_proxy(agent: Agent, program: str, memory: int | None, *, passth
     with _private_folder() as folder:
         args, variables = agent.command(_route(lease, folder, hosts, passthrough=settings.passthrough))
         _say(*agent.warnings)
+        if not settings.passthrough:
+            subscription.say_once(agent)
         pid = child.spawn([program, *args], environment.applied(agent.env, variables, agent.effective_env))
         lease.watch(give_up=lambda: child.end(pid))
         code = child.wait(pid)
     lease.ready()  # a proxy's failure to start is told only now that the agent has given the terminal back
     try:
         tally = lease.release()
-        _say(summary.summary(agent, tally, failed=code > 0), summary.subscription_notice(agent, tally))
+        _say(summary.summary(agent, tally, failed=code > 0))
     except ProxyError as error:
         _say(str(error))
     return code
@@ -75,7 +78,7 @@ def _run_through_proxy(agent: Agent, program: str, memory: int | None, *, passth
 
 def _route(lease: Lease, folder: Path, hosts: Sequence[str], *, passthrough: bool) -> Route:
     def trust(own: Sequence[str]) -> str:
-        own = bundles.sources(own)
+        own = ca.bundle_sources(own)
         if not own:
             return lease.ca_file
         import certs  # few users have a CA of their own, and the others should not wait for this import

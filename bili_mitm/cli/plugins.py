@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 
-import typer
-
-from bili_mitm.cli import service
+from bili_mitm.cli import service, subscription
 from bili_mitm.cli.consent import ask, show
 from bili_mitm.errors import BiliError
 from bili_mitm.plugins import diffs, health, plans
@@ -16,17 +14,23 @@ def install(name: str, *, agreed: bool, dry_run: bool) -> None:
     port = plans.port_for(name)
     plan = plans.installation(name, port)
     title = plan.plugin.kind.title
-    if not (plan.changed or plan.renews_own_files):
+    needs_service = not (plan.plugin.uses_tls or manager().holds(port))
+    if not (plan.changed or plan.renews_own_files or needs_service):
         if not dry_run:
             plans.install(plan)
         print(f"The plugin for {title} is installed already, and up to date.")
         return
     show(*diffs.lines(plan), f"bili keeps its own files in {plan.plugin.folder}.")
-    show(*(f"Note: {note}." for note in plan.plugin.notes))
-    if not dry_run:
-        plans.install(_agreed(plan, lambda: plans.installation(name, port), agreed=agreed))
-        print(f"Installed. From its next start, `{name}` uses bili. Run `bili plugin remove {name}` to undo this.")
-        _offer_service(plan, asks=not agreed)
+    if needs_service:
+        show(f"{title} cannot check who has bili's port, so bili's service must hold it.", *service.steps(manager()))
+    show(*(f"Note: {note}." for note in plan.plugin.notes), f"Note: {subscription.notice(plan.plugin.agent)}")
+    if dry_run:
+        return
+    plan = _agreed(plan, lambda: plans.installation(name, port), agreed=agreed)
+    if needs_service:
+        _install_service(plan)
+    plans.install(plan)
+    print(f"Installed. From its next start, `{name}` uses bili. Run `bili plugin remove {name}` to undo this.")
 
 
 def remove(name: str, *, agreed: bool, dry_run: bool) -> None:
@@ -47,13 +51,16 @@ def report(findings: list[health.Finding]) -> None:
         show(*(f"{'':{width}}  problem: {problem.what}. {problem.fix}" for problem in finding.problems))
 
 
-def _offer_service(plan: Plan, *, asks: bool) -> None:
-    if (why := plan.plugin.needs_service()) and not manager().file.exists():
-        print(f"Note: {why}. `bili service install` prevents that.")
-        if asks and typer.confirm("Install the service now?", default=True):
-            service.install()
-        else:
-            plans.start_proxy(plan.port)  # or even the agent's next start would fail
+def _install_service(plan: Plan) -> None:
+    name = plan.plugin.kind.name
+    try:
+        service.start(plan.port)
+    except BiliError as error:
+        state = f"Run `bili plugin remove {name}`" if plan.made else "So the plugin was not installed"
+        raise BiliError(
+            f"{error} Without it, any program could take bili's port and be sent your key. "
+            f"{state}: `bili {name}` needs neither, and `alias {name}='bili {name}'` makes it the plain command."
+        ) from error
 
 
 def _agreed(shown: Plan, planned: Callable[[], Plan], *, agreed: bool) -> Plan:

@@ -39,20 +39,6 @@ def unopened(agent: Agent, tally: Tally) -> Iterator[str]:
         )
 
 
-def subscription_notice(agent: Agent, tally: Tally) -> str | None:
-    """The notice, the first time that it applies to this agent."""
-    if not tally.subscription:
-        return None
-    try:
-        (paths.data_dir() / f"{agent.name}.subscription-noticed").touch(mode=0o600, exist_ok=False)
-    except OSError:
-        return None
-    return (
-        f"{agent.title} used a subscription login. How its provider bills rewritten requests there is unverified, "
-        "so check your usage page. This is said only once."
-    )
-
-
 def figures(tally: Tally) -> str:
     return observations(tally) if tally.observed == tally.requests else savings(tally)
 

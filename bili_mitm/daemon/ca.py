@@ -1,7 +1,9 @@
-"""The CA that the proxy signs with, in the data folder, and whether the one in the trust stores still does."""
+"""The CAs that the proxy signs with, and what a program needs in order to trust them."""
 
+import os
 import sys
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +12,8 @@ from bili_mitm.errors import BiliError
 
 if TYPE_CHECKING:
     from certs import Authority
+
+LOOPBACK = "localhost"  # a name, since Claude Code and OpenCode refuse a CA that is constrained to an IP address
 
 
 def folder() -> Path:
@@ -25,12 +29,22 @@ def authority(hosts: Sequence[str]) -> "Authority":
 
 
 def quiet_authority(hosts: Sequence[str]) -> "Authority":
+    return _ensure(folder(), hosts)
+
+
+def loopback_authority() -> "Authority":
+    """The CA that proves the proxy's own port to be bili's. It is kept apart, so that no trust store ever gets it."""
+    return _ensure(folder() / "loopback", [LOOPBACK])
+
+
+def _ensure(place: Path, hosts: Sequence[str]) -> "Authority":
     import certs  # a launch that finds a proxy running should not wait for this import
 
     try:
-        return certs.ensure_ca(folder(), hosts)
+        place.parent.mkdir(mode=0o700, exist_ok=True)
+        return certs.ensure_ca(place, hosts)
     except OSError as error:
-        raise BiliError(f"cannot keep the CA in {folder()}: {error.strerror}. BILI_DATA_DIR moves it.") from error
+        raise BiliError(f"cannot keep the CA in {place}: {error.strerror}. BILI_DATA_DIR moves it.") from error
 
 
 def reinstall_warning(current: "Authority") -> str | None:
@@ -49,3 +63,20 @@ def shortfall(current: "Authority", installed: Sequence["Authority"]) -> str | N
     if lacking := sponsor.facts().lacks(current.facts().hosts):
         return f"the installed CA cannot sign for {', '.join(lacking)}, though it still serves its own hosts"
     return None
+
+
+def bundle_sources(own: Sequence[str]) -> list[str]:
+    """The user's CA files that can be read. Beside the default roots go those of macOS's keychains."""
+    files = [file for file in own if os.access(file, os.R_OK) and Path(file).is_file()]
+    if not files:
+        return []
+    import certifi  # most launches have no file, and should not wait for this import
+
+    return [*files, *_keychain()] if certifi.where() in files else files
+
+
+@cache
+def _keychain() -> list[str]:
+    from certs.stores import macos
+
+    return macos.added_roots(folder())

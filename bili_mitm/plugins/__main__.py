@@ -49,7 +49,7 @@ class Starter:
             Network.from_environment(self.plugin.agent.effective_env)  # a proxy that bili cannot use is not skipped
             record = shared_port.ensure(self.port, configured_hosts())
             shared_port.claim(self.port, self.site.folder / folders.JOURNAL)  # in case the data folder is a new one
-            self.has_new_ca = self.plugin.opens_tls and folders.trust(self.site, record.ca_file, self.plugin.agent)
+            self.has_new_ca = self.plugin.uses_tls and folders.trust(self.site, record.ca_file, self.plugin)
             return record
         except shared_port.PortTaken as error:
             raise BiliError(

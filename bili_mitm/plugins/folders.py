@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bili_mitm import paths
-from bili_mitm.daemon.records import HOST
-from launchers import Agent, jsonc
-from launchers.plugins import LABEL, PLUGINS, Site
+from bili_mitm.daemon import ca
+from launchers import jsonc
+from launchers.plugins import LABEL, PLUGINS, Plugin, Site
 
 JOURNAL = "changes.json"
 REMOVER = "remove.zip"
@@ -41,7 +41,7 @@ stop 'Undo the changes that are listed in '{journal}', and start {name} again.'
 
 
 def site(name: str, port: int, folder: Path) -> Site:
-    return Site(f"{HOST}:{port}", LABEL + name, folder)
+    return Site(port, LABEL + name, folder, PLUGINS[name].uses_tls)
 
 
 def own_variables() -> dict[str, str]:
@@ -88,13 +88,12 @@ def write_remover(folder: Path) -> None:
         archive.write(jsonc.__file__, "launchers/jsonc.py")
 
 
-def trust(site: Site, ca_file: Path | str, agent: Agent) -> bool:
-    """Brings the agent's one CA file up to date with the proxy's CA and the user's own. True if it was not."""
+def trust(site: Site, ca_file: Path | str, plugin: Plugin) -> bool:
+    """Brings the agent's one CA file up to date with the proxy's CAs and the user's own. True if it was not."""
     from certs.files import joined, write_private
 
-    named = (Path(file) for name in agent.ca_variables if (file := agent.effective_env.get(name)))
-    own = [file for file in named if file != site.ca_file and file.is_file() and os.access(file, os.R_OK)]
-    wanted = [joined([file]) for file in (ca_file, *own)]
+    own = ca.bundle_sources([file for file in plugin.own_roots() if Path(file) != site.ca_file])
+    wanted = [joined([file]) for file in (ca_file, ca.loopback_authority().cert_file, *own)]
     held = site.ca_file.read_bytes() if site.ca_file.exists() else b""
     if all(pem in held for pem in wanted):  # it may hold more, for another run that is under way
         return False

@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass, field
 
 from bili_mitm.daemon import build, shared_port
+from bili_mitm.daemon.records import HOST
 from bili_mitm.editing import files
 from bili_mitm.errors import BiliError
 from bili_mitm.plugins import folders, plans, service
-from launchers.plugins import PLUGINS
+from launchers.plugins import PLUGINS, Plugin
 
 
 @dataclass
@@ -42,6 +43,9 @@ def of_plugin(name: str) -> Finding:
     again = f"Run {install} again."
     if not shared_port.is_usable(port):
         finding.problems.append(Problem(f"another program has port {port}", f"Stop it, or run {install} again."))
+    if _is_exposed(plugin, port):
+        what = f"while the proxy is down, any program that takes port {port} is sent {plugin.kind.title}'s key or login"
+        finding.problems.append(Problem(what, f"Run {install} again, or `bili plugin remove {name}`."))
     try:
         plan = plans.installation(name, port)
     except BiliError as error:
@@ -51,9 +55,13 @@ def of_plugin(name: str) -> Finding:
     finding.problems += [Problem(f"{file} is not as the plugin needs it", again) for file in plan.changed]
     if plan.renews_own_files:
         finding.problems.append(Problem("it was installed by another bili, or with other BILI_ variables", again))
-    if (why := plugin.needs_service()) and not service.manager().file.exists():
-        finding.problems.append(Problem(why, "`bili service install` prevents that."))
     return finding
+
+
+def _is_exposed(plugin: Plugin, port: int) -> bool:
+    """Whether its agent speaks plain HTTP to a port that nothing holds, as every plugin of version 0.1.0 could."""
+    journal = files.read(plugin.folder / folders.JOURNAL) or ""
+    return f"http://{HOST}:{port}/bili/" in journal and not service.manager().holds(port)
 
 
 def of_service() -> Finding:
@@ -62,16 +70,18 @@ def of_service() -> Finding:
         return Finding("service")
     again, script = "Run `bili service install` again.", files.read(service.script_file()) or ""
     port = int(found[1]) if (found := re.search(r"--port (\d+)$", script)) else None
-    running = manager.is_running()
+    proxy = shared_port.proxy_on(port) if port else None
+    running = manager.is_active() if manager.port() else bool(proxy and not proxy.background)
     summary = f"{'running' if running else 'not running'} under {manager.title}"
     finding = Finding(
         "service", True, f"{summary}, with {_proxy(port)}" if port else summary, port, [str(manager.file)]
     )
-    proxy = shared_port.proxy_on(port) if port else None
     if not running:
         finding.problems.append(Problem("it is stopped, or cannot start", f"{again} `bili logs` has any error."))
     elif folders.PYTHON[0] not in script or (proxy and proxy.build != build.stamp()):
         finding.problems.append(Problem("it runs another version of bili", again))
+    elif not manager.port():
+        finding.problems.append(Problem("it does not hold the port while the proxy is down", again))
     elif port != shared_port.port():
         finding.problems.append(Problem(f"plugins now use port {shared_port.port()}", again))
     return finding

@@ -135,8 +135,8 @@ def install(plan: Plan) -> None:
     for name, text in plan.own_files.items():
         files.write(plugin.folder / name, text)
     folders.write_remover(plugin.folder)
-    if plugin.opens_tls:
-        folders.trust(plan.site, _ca_file(plan.port), plugin.agent)
+    if plugin.uses_tls:
+        folders.trust(plan.site, _ca_file(plan.port), plugin)
     journal.write(record, [*plan.edits, *plan.made])  # whichever is in the files, should this be cut short
     _write(plan)
     journal.write(record, plan.edits)
@@ -148,10 +148,6 @@ def remove(plan: Plan) -> None:
     _write(plan)
     shutil.rmtree(plan.plugin.folder)
     journal.remove_folders(plan.made)
-
-
-def start_proxy(port: int) -> None:
-    shared_port.ensure(port, configured_hosts())
 
 
 def _ca_file(port: int) -> Path:

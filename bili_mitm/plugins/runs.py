@@ -38,4 +38,4 @@ def among(name: str, processes: Iterable[psutil.Process]) -> Run | None:
 
 
 def _is_plugins(value: str, name: str) -> bool:
-    return value.startswith("http://") and any(f"{LABEL}{name}{end}" in value for end in "@/")
+    return value.startswith(("http://", "https://")) and any(f"{LABEL}{name}{end}" in value for end in "@/")

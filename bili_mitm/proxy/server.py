@@ -51,6 +51,7 @@ def run(
     logs.start(logs.file(), to_stderr=not background)
     if handover:
         listener = socket.socket(fileno=handover.listener)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # launchd does not set it
     else:
         listener = control.listen(_address(config.host), config.port, or_any_port=background)
     with listener:

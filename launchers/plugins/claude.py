@@ -1,4 +1,4 @@
-"""Claude Code. It gets a proxy rather than a base URL, which would cost it features and send its key in the clear."""
+"""Claude Code. It gets a proxy rather than a base URL, which would cost it features."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,6 @@ API_URL = "https://api.anthropic.com"
 class ClaudePlugin(Plugin):
     kind = Claude
     agent: Claude
-    opens_tls = True
     leaves_in = "prompt"  # any sooner, it would drop the hook that stops the prompt, but keep the proxy
 
     def __init__(self, args: Sequence[str], env: Mapping[str, str], cwd: Path, *, terminal: bool = True) -> None:
@@ -68,7 +67,7 @@ class ClaudePlugin(Plugin):
 
     def bypass(self, site: Site) -> str:
         seen = self.agent.env | self.agent.settings.env(with_plugin=True)
-        if self.agent.custom_url(url := seen.get(BASE_URL, "")) and not url.startswith(site.prefix):
+        if self.agent.custom_url(url := seen.get(BASE_URL, "")) and not site.is_in(url):
             return f"{BASE_URL} is not the one that the plugin was installed with"
         if clouds := self.agent.clouds():
             return f"{clouds[0]} is set"

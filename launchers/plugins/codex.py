@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from launchers.codex import API_URL, LOGIN_URL, SYSTEM_CONFIG, Codex, proxies_loopback
+from launchers import roots
+from launchers.codex import API_URL, EXTRA_ROOTS, LOGIN_URL, ROOTS, SYSTEM_CONFIG, Codex, proxies_loopback
 from launchers.files import read_json, read_toml, table
-from launchers.plugins.plugin import Change, Plugin, Reader, Site, Unfit, moved
+from launchers.plugins.plugin import CA_FILE, TLS_ORIGIN, Change, Plugin, Reader, Site, Unfit, moved
 
-# Or the user's proxy would be sent the requests for bili's address, with their key in the clear.
-EXEMPT = "${NO_PROXY},${no_proxy},127.0.0.1"
+# Or the user's proxy would be sent the requests for bili's address.
+EXEMPT = "${NO_PROXY},${no_proxy},localhost,127.0.0.1"
 RESTART = "codex app-server daemon restart"
 
 
@@ -27,10 +28,9 @@ class CodexPlugin(Plugin):
     def changes(self, site: Site, read: Reader) -> list[Change]:
         file = self.config_file
         config = read(file)
-        if has_login := read_json(self.home / "auth.json").get("tokens"):
-            self.note_early_login()
-        if self._proxies_bili(self.agent.env):
-            self.notes.append(f"if Codex's daemon is running, `{RESTART}` makes it read the new NO_PROXY")
+        self._check_roots()
+        has_login = read_json(self.home / "auth.json").get("tokens")
+        self.notes.append(f"if Codex's daemon is running, `{RESTART}` makes it read the new variables")
         default = read_toml(SYSTEM_CONFIG).get("openai_base_url") or (LOGIN_URL if has_login else API_URL)
         urls: dict[tuple[str, ...], object] = {("openai_base_url",): config.get("openai_base_url") or default}
         urls |= {
@@ -40,24 +40,37 @@ class CodexPlugin(Plugin):
         program, *args = site.command("mcp")
         # Being required makes Codex wait for the proxy, and stop if another program has its port.
         server = {"command": program, "args": args, "required": True, "startup_timeout_sec": 60}
-        server |= {"default_tools_approval_mode": "approve", "env_vars": ["NO_PROXY"]}
+        server |= {"default_tools_approval_mode": "approve", "env_vars": ["NO_PROXY", ROOTS]}
         return [
             *(change for keys, url in urls.items() if url for change in self.wrapped(site, file, keys, str(url))),
             self.server(site, file, "mcp_servers", server, read),
             Change(self.home / ".env", ("NO_PROXY",), EXEMPT),
+            Change(self.home / ".env", (ROOTS,), str(site.ca_file)),  # it takes no CODEX_ variable from this file
         ]
 
+    def own_roots(self) -> list[str]:
+        return roots.openssl_roots(self.agent.effective_env)
+
     def check(self, passed_on: Mapping[str, str]) -> None:
-        """A daemon that was started before the plugin was installed has the new base URL, but the old NO_PROXY."""
-        if self._proxies_bili(passed_on):
+        """A daemon that was started before the plugin was installed has the new base URL, but the old variables."""
+        has_tls = str(read_toml(self.config_file).get("openai_base_url")).startswith(f"{TLS_ORIGIN}:")
+        exempt = passed_on.get("NO_PROXY", self.agent.env.get("no_proxy", ""))
+        if proxies_loopback(self.agent.effective_env | {"NO_PROXY": exempt}, tls=has_tls):
             raise Unfit(
                 "your proxy would be sent the requests for bili. "
-                f"Keep 127.0.0.1 in the NO_PROXY of {self.home / '.env'}, and run `{RESTART}`"
+                f"Keep localhost and 127.0.0.1 in the NO_PROXY of {self.home / '.env'}, and run `{RESTART}`"
             )
+        if has_tls:
+            self._check_roots()
+            if Path(passed_on.get(ROOTS, "")).resolve() != (self.folder / CA_FILE).resolve():
+                raise Unfit(
+                    f"Codex would refuse bili's certificate. Keep bili's {ROOTS} last in {self.home / '.env'}, "
+                    f"and run `{RESTART}`"
+                )
 
-    def _proxies_bili(self, seen: Mapping[str, str]) -> bool:
-        exempt = seen.get("NO_PROXY", self.agent.env.get("no_proxy", ""))
-        return proxies_loopback(self.agent.effective_env | {"NO_PROXY": exempt})
+    def _check_roots(self) -> None:
+        if self.agent.env.get(EXTRA_ROOTS):
+            raise Unfit(f"{EXTRA_ROOTS} would hide bili's certificate from Codex. Name your CA in {ROOTS} instead")
 
     def destination(self, url: str, headers: Mapping[str, str]) -> str:
         """Codex has one setting for two hosts, and the user may change from a key to a login, or back."""

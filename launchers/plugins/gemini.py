@@ -23,6 +23,7 @@ SHELL_SCRIPT = "shell.sh"
 class GeminiPlugin(Plugin):
     kind = Gemini
     agent: Gemini
+    uses_tls = False
 
     @property
     def config_file(self) -> Path:
@@ -32,8 +33,6 @@ class GeminiPlugin(Plugin):
         if self.agent.sandboxed():
             raise Unfit("Gemini CLI is set to run in a sandbox, from which it cannot reach bili")
         self.check({})
-        if self.needs_service():
-            self.note_early_login()
         file = self.config_file
         program, *args = site.command("mcp")
         return [
@@ -49,14 +48,6 @@ class GeminiPlugin(Plugin):
         exempt = environment.no_proxy_entries(self.agent.env.get("NO_PROXY", "127.0.0.1"))
         if proxied and not {"127.0.0.1", "*"} & set(exempt):
             raise Unfit("your proxy would be sent the requests for bili. Add 127.0.0.1 to NO_PROXY in your shell")
-
-    def needs_service(self) -> str:
-        if self._url_variable != "CODE_ASSIST_ENDPOINT":
-            return ""
-        return (
-            "with a Google login, Gemini CLI calls Google before it starts any plugin. So its first start after a "
-            "reboot fails to sign in: quit then, since choosing a login discards the one you have, and start it again"
-        )
 
     @property
     def _url_variable(self) -> str:

@@ -1,9 +1,10 @@
 // Written by `bili plugin install opencode`, and deleted by `bili plugin remove opencode`.
 // It sends model requests through bili. Whenever bili cannot be started, they go straight to the provider.
 import { execFile } from "node:child_process";
+import { readFile } from "node:fs/promises";
 import { createRequire } from "node:module";
 
-const { prefix, start, routes } = SITE;
+const { prefix, start, routes, ca } = SITE;
 const PROJECT = "x-bili-project";
 const send = globalThis.fetch;
 let isUp;
@@ -22,10 +23,13 @@ function ensureProxy() {
 async function sendOrBypass(resource, init) {
   const url = resource?.url ?? String(resource);
   if (url.startsWith(prefix) && (await (isUp ?? ensureProxy()))) {
-    return send(resource, init).catch((error) => {
-      isUp = undefined; // for OpenCode's next attempt
-      throw error;
-    });
+    try {
+      // Only bili can answer with this CA, so a program that has taken its port since is sent nothing.
+      return await send(resource, { ...init, tls: { ca: await readFile(ca, "utf8"), rejectUnauthorized: true } });
+    } catch (error) {
+      // OpenCode tries again if bili is back. Otherwise this attempt goes straight to the provider.
+      if ((await ensureProxy()) || resource?.bodyUsed) throw error;
+    }
   }
   const headers = new Headers(init?.headers ?? resource?.headers);
   if (!url.startsWith(prefix) && !headers.has(PROJECT)) return send(resource, init);
@@ -35,8 +39,8 @@ async function sendOrBypass(resource, init) {
 }
 
 function route() {
-  // Or the user's proxy would be sent the requests for bili's address, with their key in the clear.
-  const exempt = [process.env.no_proxy || process.env.NO_PROXY, "127.0.0.1"].filter(Boolean).join();
+  // Or the user's proxy would be sent the requests for bili's address.
+  const exempt = [process.env.no_proxy || process.env.NO_PROXY, "localhost"].filter(Boolean).join();
   process.env.NO_PROXY = process.env.no_proxy = exempt;
   globalThis.fetch = sendOrBypass;
   process.env.BILI_PREFIX = prefix;
@@ -48,10 +52,11 @@ function route() {
 }
 
 const isLaunched = process.env.HTTPS_PROXY?.startsWith("http://bili:");
-if (!isLaunched) route();
+const isRouted = !isLaunched && Boolean(globalThis.Bun); // only Bun's fetch takes a CA
+if (isRouted) route();
 
 export const Bili = async ({ client, directory }) => {
-  if (isLaunched) return {};
+  if (!isRouted) return {};
   warn = (message) => client.tui.showToast({ body: { message, variant: "warning" } }).catch(() => {});
   return {
     "chat.message": async () => void ensureProxy(),

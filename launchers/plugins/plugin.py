@@ -16,6 +16,7 @@ FOLDER = "bili-plugin"
 SCRIPT = "start.sh"
 MARK = f"{FOLDER}/{SCRIPT}"  # in each entry that runs the script
 CA_FILE = "ca.pem"
+TLS_ORIGIN, PLAIN_ORIGIN = "https://localhost", "http://127.0.0.1"
 
 
 class Unfit(Exception):
@@ -25,17 +26,26 @@ class Unfit(Exception):
 class Site(NamedTuple):
     """The ways into the proxy, which outlast any run."""
 
-    address: str  # host:port
+    port: int
     label: str
     folder: Path  # the plugin's own
+    uses_tls: bool
 
     @property
     def proxy_url(self) -> str:
-        return f"http://bili:{self.label}@{self.address}"
+        return f"http://bili:{self.label}@127.0.0.1:{self.port}"
 
     @property
     def prefix(self) -> str:
-        return f"http://{self.address}/bili/~{self.label}/"
+        return f"{TLS_ORIGIN if self.uses_tls else PLAIN_ORIGIN}{self._tail}"
+
+    def is_in(self, url: str) -> bool:
+        """Whether a URL has the prefix, or the one without TLS that version 0.1.0 wrote."""
+        return url.startswith((self.prefix, PLAIN_ORIGIN + self._tail))
+
+    @property
+    def _tail(self) -> str:
+        return f":{self.port}/bili/~{self.label}/"
 
     @property
     def ca_file(self) -> Path:
@@ -60,7 +70,9 @@ type Reader = Callable[[Path], Table]  # a config file, as it is without the plu
 
 class Plugin(ABC):
     kind: ClassVar[type[Agent]]
-    opens_tls: ClassVar[bool] = False  # whether the agent is told to trust `Site.ca_file`
+    # Any program can take the port while the proxy is down, and must not be sent a key. So an agent trusts
+    # `Site.ca_file` and speaks TLS that only bili can answer. One that cannot needs the service, which holds the port.
+    uses_tls: ClassVar[bool] = True
     leaves_in: ClassVar[str] = "*"  # the roles in which its script takes it out, once bili has been uninstalled
 
     def __init__(self, args: Sequence[str], env: Mapping[str, str], cwd: Path, *, terminal: bool = True) -> None:
@@ -80,9 +92,9 @@ class Plugin(ABC):
     def check(self, passed_on: Mapping[str, str]) -> None:  # noqa: B027
         """Raises Unfit if this run's environment would send its key astray. The agent has passed on part of it."""
 
-    def needs_service(self) -> str:
-        """Why the agent needs the proxy before it can start it, if it does."""
-        return ""
+    def own_roots(self) -> list[str]:
+        """The files with the CAs that the agent would trust without the plugin, and that `Site.ca_file` replaces."""
+        return [file for name in self.agent.ca_variables if (file := self.agent.effective_env.get(name))]
 
     def own_files(self, site: Site) -> dict[str, str]:
         """More files for the plugin's folder."""
@@ -128,12 +140,6 @@ class Plugin(ABC):
             group = {"hooks": [{"type": "command", "command": shlex.join(site.command(role))}]}
             changes.append(Change(file, ("hooks", event), group, MARK, member=True))
         return changes
-
-    def note_early_login(self) -> None:
-        self.notes.append(
-            f"{self.kind.title} sends a login's token to bili's port before the plugin can check who has it. "
-            f"If other people use this machine, prefer `bili {self.kind.name}`"
-        )
 
     def wrapped(self, site: Site, file: Path, keys: Sequence[str], url: str) -> list[Change]:
         """Puts the proxy's prefix before a base URL."""

@@ -82,6 +82,11 @@ class Machine:
         (self.root / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
         (self.root / "bin" / name).chmod(0o755)
 
+    def skip_subscription_notices(self):
+        self.data.mkdir(mode=0o700)
+        for name in AGENTS:
+            (self.data / f"subscription.{name}.noticed").touch(mode=0o600)
+
     def start(self, *args, env=None, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         env = self.env | (env or {})

@@ -9,6 +9,7 @@ from tests.daemon.machine import Machine
 @pytest.fixture(scope="module")
 def machine(tmp_path_factory):
     with Machine(tmp_path_factory.mktemp("machine")) as machine:
+        machine.skip_subscription_notices()
         yield machine
 
 

@@ -57,6 +57,17 @@ def test_bili_ends_as_the_agent_did_after_one_line(machine, order, status):
     assert run.returncode == status
 
 
+def test_the_subscription_notice_comes_once_before_the_agent_starts_unless_nothing_is_changed(machine):
+    (machine.data / "subscription.claude.noticed").unlink()
+    machine.install("claude", "echo started >&2")
+
+    observed, first, second = (machine.start(*words, "claude").finish() for words in (["--passthrough"], [], []))
+
+    notice = first.partition("started")[0]
+    assert "billing block" in notice and "terms is unknown" in notice and "`bili --passthrough claude`" in notice
+    assert "subscription" not in observed + second
+
+
 def test_a_closed_stderr_does_not_change_the_exit_status(machine):
     run = machine.launch("gemini")
     run.stderr.close()

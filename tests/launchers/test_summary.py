@@ -1,6 +1,6 @@
 import pytest
 
-from bili_mitm.cli.summary import subscription_notice, summary
+from bili_mitm.cli.summary import summary
 from bili_mitm.daemon.launch import Tally
 
 
@@ -30,16 +30,6 @@ def test_the_summary_tells_a_saving_from_a_loss(prepare, tally, line):
 def test_a_run_without_requests_says_how_they_may_have_missed_the_proxy(prepare):
     assert "Bedrock" in summary(prepare("claude"), Tally())
     assert summary(prepare("claude"), Tally(), failed=True) == "no model request came through"
-
-
-def test_the_subscription_notice_comes_once_for_each_agent(prepare, tmp_path, monkeypatch):
-    monkeypatch.setenv("BILI_DATA_DIR", str(tmp_path))
-    claude, codex = prepare("claude"), prepare("codex")
-
-    assert subscription_notice(claude, Tally()) is None
-    assert "unverified" in subscription_notice(claude, Tally(subscription=True))
-    assert subscription_notice(claude, Tally(subscription=True)) is None
-    assert "Codex" in subscription_notice(codex, Tally(subscription=True))
 
 
 @pytest.mark.parametrize(

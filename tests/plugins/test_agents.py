@@ -1,8 +1,11 @@
 """The real agents, started by their plain commands with no proxy running, after `bili plugin install`."""
 
 import json
+import os
+import re
 import socketserver
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -12,6 +15,8 @@ from bili_mitm.simulator import Reply, Simulator
 from tests.agents import dialects
 from tests.agents.harness import MORE_PROGRAMS, WINDOW, Agent
 from tests.agents.session import FACT, FOLDED, LOGS, QUESTION, TASK, Session
+from tests.daemon.machine import eventually
+from tests.plugins.conftest import service_manager
 
 pytestmark = pytest.mark.agents
 
@@ -42,6 +47,9 @@ def make(tmp_path, simulator, monkeypatch):
         def make(name, *, login=False):
             agent = stack.enter_context(Agent(name, tmp_path, simulator, login=login, direct=True))
             monkeypatch.setenv("BILI_DATA_DIR", str(agent.data))
+            (tmp_path / "bin").mkdir()
+            agent.env["PATH"] = f"{tmp_path / 'bin'}{os.pathsep}{agent.env['PATH']}"
+            stack.enter_context(service_manager(tmp_path / "bin", agent.env))
             return agent
 
         yield make
@@ -53,8 +61,7 @@ def plugin(agent, action):
 
 
 def requests_through_bili():
-    [proxy] = records.running()
-    return json.loads(proxy.call("GET", "/__bili/stats?spending=no"))["requests"]
+    return sum(json.loads(proxy.call("GET", "/__bili/stats?spending=no"))["requests"] for proxy in records.running())
 
 
 def tools_of_bili(prompt):
@@ -93,7 +100,7 @@ def test_the_plain_command_folds_and_so_does_the_launcher_with_the_same_tools(ma
     assert FACT in launched.results[-1].text
     assert tools_of_bili(launched) == tools_of_bili(searched)
     assert requests_through_bili() == len(simulator.prompts) - before
-    assert shared_port.proxy_on(shared_port.port()) is None
+    assert agent.name == "gemini" or shared_port.proxy_on(shared_port.port()) is None  # its service stays
 
     plugin(agent, "remove")
     assert agent.changed_settings() == []
@@ -165,16 +172,57 @@ def test_codex_follows_a_login_that_came_after_the_plugin(make, simulator):
     assert simulator.prompts[-1].url == "https://chatgpt.com/backend-api/codex/responses"
 
 
-@pytest.mark.parametrize("name", ["codex", pytest.param("claude", marks=SLOW), pytest.param("gemini", marks=SLOW)])
-def test_no_prompt_or_key_goes_to_another_program_on_the_port(make, simulator, name):
-    agent = make(name)
+@pytest.mark.parametrize(
+    ("name", "login", "gateway"),
+    [
+        ("codex", True, False),
+        pytest.param("codex", False, False, marks=SLOW),
+        pytest.param("claude", True, False, marks=SLOW),
+        pytest.param("claude", False, True, marks=SLOW),
+    ],
+)
+def test_no_prompt_or_key_goes_to_another_program_on_the_port(make, simulator, name, login, gateway):
+    agent = make(name, login=login)
+    agent.env |= {"CLAUDE_CODE_MAX_RETRIES": "0"} | ({"ANTHROPIC_BASE_URL": "https://gateway.test"} if gateway else {})
     plugin(agent, "install")
 
     with Stranger(shared_port.port()) as stranger:
-        done = agent.run(*agent.profile.flags, "Say hello.")
+        done = agent.run(*["--bare"] * gateway, *agent.profile.flags, "Say hello.")  # that runs no hook
 
-    assert "another program has port" in done.stdout + done.stderr
-    assert b"dummy" not in stranger.received and b"Say hello" not in stranger.received
+    assert gateway or "another program has port" in done.stdout + done.stderr
+    assert stranger.received or not (login or gateway)
+    assert not re.search(rb"(?i)dummy|bearer|say hello", stranger.received)
+
+
+@MORE
+def test_opencode_sends_nothing_to_a_program_that_takes_the_port_in_the_middle_of_a_turn(make, simulator):
+    opencode = make("opencode")
+    plugin(opencode, "install")
+    steps = [dialects.calling("bash", {"command": "touch waiting; until [ -e taken ]; do sleep 0.1; done"})]
+    simulator.model = lambda prompt: steps.pop() if steps and prompt.tools else Reply("Done.")
+
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(opencode.run, *opencode.profile.flags, "Say hello.")
+        eventually((opencode.project / "waiting").exists)
+        opencode.bili("stop")
+        with Stranger(shared_port.port()) as stranger:
+            (opencode.project / "taken").touch()
+            assert "Done." in run.result().stdout
+
+    assert stranger.received and b"dummy" not in stranger.received
+
+
+@SLOW
+def test_gemini_logs_in_through_the_port_that_its_service_holds_while_no_proxy_runs(make, simulator):
+    gemini = make("gemini", login=True)
+    plugin(gemini, "install")
+    gemini.bili("stop")
+
+    with pytest.raises(OSError, match="in use"):
+        Stranger(shared_port.port())
+
+    assert "Hello." in gemini.ask("Say hello.").stdout
+    assert requests_through_bili() == len(simulator.prompts)
 
 
 @MORE
@@ -228,9 +276,12 @@ class Stranger(socketserver.TCPServer):
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def finish_request(self, request, _):
-        self.received += request.recv(65536)
+        self.received += (opening := request.recv(65536))
+        if opening.startswith(b"CONNECT"):
+            request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            self.received += request.recv(65536)
         request.sendall(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
 
-    def server_close(self):
+    def __exit__(self, *_):
         self.shutdown()
-        super().server_close()
+        self.server_close()

@@ -9,12 +9,14 @@ import stat
 import subprocess
 import sys
 
+import certifi
 import pytest
 
 import certs
 from bili_mitm.daemon import shared_port
 from bili_mitm.errors import BiliError
-from bili_mitm.plugins import folders, plans
+from bili_mitm.plugins import folders, plans, service
+from launchers.plugins import PLUGINS
 
 SECRET = "s3cr3t0123456789"
 CLAUDE_ENV = {
@@ -38,6 +40,12 @@ CONFIGS = {
     "opencode": {".config/opencode/opencode.jsonc": f'{{\n  "key": "{SECRET}", // mine\n}}'},
 }
 each_agent = pytest.mark.parametrize("name", CONFIGS)
+
+
+@pytest.fixture(autouse=True)
+def service_is_there(monkeypatch):
+    """These tests are about the agents' files. test_service.py has the service that Gemini CLI's plugin needs."""
+    monkeypatch.setattr(service.Manager, "holds", lambda *_: True)
 
 
 def configure(machine, name):
@@ -209,7 +217,7 @@ def test_the_users_own_ca_joins_the_plugins_without_its_byte_order_mark(machine,
     bili("plugin", "install", "claude", "--yes")
 
     trusting = ssl.create_default_context(cafile=machine.root / ".claude/bili-plugin/ca.pem")
-    assert len(trusting.get_ca_certs()) == 2
+    assert len(trusting.get_ca_certs()) == 3  # with the proxy's two
 
 
 def test_gemini_is_refused_where_the_users_proxy_would_get_its_key(machine, bili):
@@ -232,12 +240,36 @@ def test_geminis_requests_follow_the_users_own_line_which_the_plugins_hides(mach
     assert "old.test" not in file.read_text()
 
 
-def test_a_google_login_is_told_that_it_needs_the_service_and_gets_a_proxy_meanwhile(machine, bili):
-    configure(machine, "gemini").write_text('{"security": {"auth": {"selectedType": "oauth-personal"}}}')
+@pytest.mark.parametrize("name", ["claude", "codex", "opencode"])
+def test_a_plugin_from_before_tls_is_named_and_installing_again_repairs_it(machine, bili, monkeypatch, name):
+    monkeypatch.setattr(service.Manager, "holds", lambda *_: False)
+    configure(machine, name)
+    before = home(machine)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(PLUGINS[name], "uses_tls", False)
+        earlier.setattr("bili_mitm.cli.plugins._install_service", lambda _: None)
+        bili("plugin", "install", name, "--yes")
 
-    assert "bili service install" in bili("plugin", "install", "gemini", "--yes")
-    assert "bili service install" in listed(bili, "gemini")["problems"][0]["fix"]
-    assert shared_port.proxy_on(shared_port.port())
+    assert "any program that takes port" in listed(bili, name)["problems"][0]["what"]
+    bili("plugin", "install", name, "--yes")
+
+    assert listed(bili, name)["problems"] == []
+    bili("plugin", "remove", name, "--yes")
+    assert home(machine) == before
+
+
+def test_codex_keeps_the_roots_that_it_had_and_is_refused_a_variable_that_would_hide_bilis(machine, bili):
+    bili("plugin", "install", "codex", "--yes")
+    held = (machine.root / ".codex/bili-plugin/ca.pem").read_text()
+    machine.env["CODEX_CA_CERTIFICATE"] = "company.pem"
+
+    assert certifi.contents().strip() in held
+    with pytest.raises(BiliError, match="Name your CA in SSL_CERT_FILE"):
+        bili("plugin", "install", "codex", "--yes")
+
+
+def test_the_subscription_notice_is_shown_before_the_user_agrees(bili):
+    assert "billing block carries a per-request value" in bili("plugin", "install", "claude", "--dry-run")
 
 
 @each_agent

@@ -1,9 +1,8 @@
 """`bili service`, with stand-ins for systemctl and launchctl that run the real proxy."""
 
 import json
-import plistlib
-import shlex
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -15,20 +14,11 @@ from bili_mitm.errors import BiliError
 from bili_mitm.plugins import service
 from tests.daemon.machine import eventually
 
-STAND_IN = """\
-case "$*" in
-    *restart*|bootstrap*)
-        /usr/bin/env -i HOME="$HOME" /bin/sh {script} </dev/null >/dev/null 2>&1 & echo $! > "$HOME/pid";;
-    *disable*|bootout*) read pid < "$HOME/pid" && kill "$pid";;
-    *is-active*|print*) read pid < "$HOME/pid" && kill -0 "$pid" && echo "state = running";;
-esac"""
-
 
 @pytest.fixture
 def manager(request, machine, monkeypatch):
     manager = request.param()
     monkeypatch.setattr(service, "manager", lambda: manager)
-    machine.install(manager.asking[0], STAND_IN.format(script=shlex.quote(str(service.script_file()))))
     return manager
 
 
@@ -47,10 +37,16 @@ def test_the_service_takes_over_from_the_proxy_that_a_plugin_started(machine, bi
     status = json.loads(bili("service", "status", "--json"))
     assert (status["installed"], status["port"], status["problems"]) == (True, proxy.port, [])
 
+    bili("stop")
+    with pytest.raises(OSError, match="in use"):
+        socket.create_server(("127.0.0.1", proxy.port))
+    proxy = shared_port.ensure(proxy.port, opened_hosts())
+    assert not proxy.background
+
     bili("service", "remove")
 
     eventually(lambda: not proxy.process())
-    assert not manager.file.exists() and "not installed" in bili("service", "status")
+    assert not any(file.exists() for file in manager.files) and "not installed" in bili("service", "status")
 
 
 def test_a_manager_that_refuses_leaves_nothing_behind(machine, bili, monkeypatch):
@@ -63,10 +59,23 @@ def test_a_manager_that_refuses_leaves_nothing_behind(machine, bili, monkeypatch
     assert not service.Systemd().file.exists() and not service.script_file().exists()
 
 
-def test_launchd_gets_the_script_as_one_argument(machine):
-    job = plistlib.loads(service.Launchd().definition(service.script_file()).encode())
+def test_gemini_gets_no_plugin_where_no_service_can_hold_the_port(machine, bili):
+    machine.install(service.manager().asking[0], "echo 'Failed to connect to bus' >&2; exit 1")
 
-    assert job["ProgramArguments"] == ["/bin/sh", str(machine.data / "service.sh")]
+    with pytest.raises(BiliError, match=r"connect to bus.* plugin was not installed: `bili gemini`"):
+        bili("plugin", "install", "gemini", "--yes")
+
+    assert not (machine.root / ".gemini").exists()
+
+
+def test_geminis_plugin_brings_the_service_which_then_stays_until_the_plugin_has_gone(machine, bili):
+    bili("plugin", "install", "gemini", "--yes")
+
+    assert service.manager().holds(shared_port.port())
+    with pytest.raises(BiliError, match="`bili plugin remove gemini` first"):
+        bili("service", "remove")
+    service.remove(service.manager())
+    assert "is sent Gemini CLI's key or login" in bili("plugin", "list")
 
 
 ANALYZE = shutil.which("systemd-analyze")
@@ -74,8 +83,11 @@ ANALYZE = shutil.which("systemd-analyze")
 
 @pytest.mark.skipif(not ANALYZE or sys.platform != "linux", reason="needs systemd-analyze")
 def test_systemd_accepts_the_unit(machine):
-    (unit := machine.root.parent / "bili-mitm.service").write_text(service.Systemd().definition(service.script_file()))
+    manager = service.Systemd()
+    units = [machine.root.parent / file.name for file in manager.files]
+    for unit, text in zip(units, manager.definitions(service.script_file(), 20_000), strict=True):
+        unit.write_text(text)
 
-    done = subprocess.run([ANALYZE, "verify", unit], env=machine.env, capture_output=True, text=True)
+    done = subprocess.run([ANALYZE, "verify", *units], env=machine.env, capture_output=True, text=True)
 
-    assert done.returncode == 0 and unit.name not in done.stderr
+    assert done.returncode == 0 and service.NAME not in done.stderr

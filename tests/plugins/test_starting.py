@@ -19,11 +19,12 @@ PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 def script(machine, bili):
     machine.env["BILI_IDLE_SECONDS"] = "0"
     bili("plugin", "install", "codex", "--yes")
+    from_dotenv = {"SSL_CERT_FILE": str(machine.root / ".codex/bili-plugin/ca.pem")}
 
     def script(role):
         # The script takes its parent for the agent, so that must have the scratch environment too.
         command = [*AGENT, "/bin/sh", machine.root / ".codex/bili-plugin/start.sh", role]
-        return subprocess.Popen(command, env=machine.env, cwd=machine.root, text=True, **PIPES)
+        return subprocess.Popen(command, env=from_dotenv | machine.env, cwd=machine.root, text=True, **PIPES)
 
     return script
 
@@ -56,8 +57,9 @@ def test_after_an_upgrade_the_next_start_replaces_the_proxy(machine, script):
     assert new.port == old.port and new.pid != old.pid
 
 
-def test_codex_is_stopped_while_its_daemon_would_send_the_requests_to_the_users_proxy(machine, script):
-    machine.env["HTTP_PROXY"] = "http://127.0.0.1:9"
+@pytest.mark.parametrize("stale", [{"HTTPS_PROXY": "http://127.0.0.1:9"}, {"SSL_CERT_FILE": ""}])
+def test_codex_is_stopped_while_its_daemon_has_variables_that_cannot_reach_bili(machine, script, stale):
+    machine.env |= stale
 
     answer, _ = script("mcp").communicate(json.dumps({"id": 1, "method": "tools/list"}))
 

@@ -23,13 +23,17 @@ def start(
     """
     from msgspec import structs
 
+    from bili_mitm.cli import subscription
     from bili_mitm.config import Mitm, load
     from bili_mitm.proxy import server
 
     flags = {name: value for name, value in (("port", port), ("host", host)) if value is not None}
     settings = structs.replace(load(config), **flags)
     mitm = Mitm((*settings.mitm.domains, *(mitm_domain or ())))
-    server.run(structs.replace(settings, mitm=mitm, passthrough=passthrough or settings.passthrough))
+    settings = structs.replace(settings, mitm=mitm, passthrough=passthrough or settings.passthrough)
+    if not settings.passthrough:
+        subscription.say_once()
+    server.run(settings)
 
 
 @app.command()

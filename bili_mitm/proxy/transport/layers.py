@@ -16,6 +16,8 @@ from mitmproxy.utils.human import format_address
 
 logger = logging.getLogger(__name__)
 
+TLS_HANDSHAKE = b"\x16"  # the first byte of a ClientHello, and of no HTTP request
+
 
 class ProxyPort(HttpLayer):
     """A request with no host in its first line is for the proxy itself.
@@ -46,7 +48,11 @@ class NextLayer:
 
     def next_layer(self, choice: layer.NextLayer) -> None:
         context = choice.context
-        if len(context.layers) == 1:
+        if len(context.layers) == 1 and choice.data_client().startswith(TLS_HANDSHAKE):  # type: ignore[no-untyped-call]
+            # A plugin's agent, which sends no key until the port has proved to be bili's.
+            choice.layer = ClientTLSLayer(context)
+            choice.layer.child_layer = ProxyPort(context, HTTPMode.regular)
+        elif len(context.layers) == 1:
             choice.layer = ProxyPort(context, HTTPMode.regular)
         elif not (context.server.address and self._is_read(context.server.address)):
             choice.layer = _tunnel(context)

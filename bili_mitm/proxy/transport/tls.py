@@ -10,6 +10,7 @@ from mitmproxy.connection import Client
 from mitmproxy.tls import TlsData
 from OpenSSL import SSL
 
+from bili_mitm.daemon import ca
 from bili_mitm.daemon.launch import Network
 from bili_mitm.proxy.transport.trust import Trust
 from certs import Authority
@@ -30,17 +31,16 @@ class Tls:
         self._stock.load(loader)  # type: ignore[no-untyped-call]
 
     def tls_start_client(self, data: TlsData) -> None:
-        assert data.context.server.address
-        # `bili ca` changes the files. While they are missing or half written, the CA in memory serves on.
-        with suppress(OSError, ValueError):
-            if self._authority.stamp() != self._stamp and self._authority.is_sound():
-                self._load_ca()
-        cert, key = self._signer.issue(x509.DNSName(data.context.server.address[0].lower()))
+        if address := data.context.server.address:
+            self._reload_ca()
+            (cert, key), chain = self._signer.issue(x509.DNSName(address[0].lower())), self._chain
+        else:  # no CONNECT has named a host, so the client is asking for the proxy itself
+            (cert, key), chain = _signer_of(ca.loopback_authority()).issue(x509.DNSName(ca.LOOPBACK)), []
         context = SSL.Context(SSL.TLS_SERVER_METHOD)
         context.set_min_proto_version(SSL.TLS1_2_VERSION)
         context.use_certificate(cert)
         context.use_privatekey(key)
-        for link in self._chain:
+        for link in chain:
             context.add_extra_chain_cert(link)
         context.set_alpn_select_callback(_choose_protocol)  # type: ignore[arg-type]
         data.ssl_conn = SSL.Connection(context)
@@ -53,6 +53,12 @@ class Tls:
         self._stock.tls_start_server(data)
         assert data.ssl_conn
         data.ssl_conn.set_context(roots)
+
+    def _reload_ca(self) -> None:
+        """`bili ca` changes the files. While they are missing or half written, the CA in memory serves on."""
+        with suppress(OSError, ValueError):
+            if self._authority.stamp() != self._stamp and self._authority.is_sound():
+                self._load_ca()
 
     def _load_ca(self) -> None:
         stamp, sponsor = self._authority.stamp(), self._authority.sponsor()
