@@ -1,5 +1,6 @@
 """A history as bili sees it, whichever API carried it: items made of parts."""
 
+import hashlib
 from enum import IntEnum, StrEnum, auto
 from typing import Any
 
@@ -15,17 +16,19 @@ class Role(StrEnum):
 
 
 class Kind(StrEnum):
+    """What a part is. An item's key includes its kinds, so reading a stored item differently needs `Item.keyed_as`."""
+
     PROMPT = auto()  # the user's own words
     CONTEXT = auto()  # the client's standing context: CLAUDE.md, environment, loaded skills
-    INSTRUCTION = auto()  # a system message that bili does not recognise, and so treats as standing while it can
-    REMINDER = auto()  # the client's words about the moment
+    INSTRUCTION = auto()  # any other system message
+    REMINDER = auto()  # any other words of the client's. `agents.injections` tells which of them last.
     NOTICE = auto()  # sent in the user's place, but not their words: a command's output, a finished task, a document
     TEXT = auto()  # the assistant's words
     THINKING = auto()
     CALL = auto()
     RESULT = auto()
     MEDIA = auto()
-    OTHER = auto()  # unknown to bili
+    OTHER = auto()  # none of these: a hosted tool's result, a change of settings, a kind unknown to bili
     FIXTURE = auto()  # means something only in the provider's own form: a loaded tool, an encrypted summary
 
 
@@ -46,12 +49,18 @@ class Part(Struct, frozen=True, gc=False):
     fingerprint: str = ""  # tells apart content that has no text
     volatile: bool = False  # the client may later rewrite or drop this
     image: Image | None = None  # where it is one that every provider takes
+    pdf: str = ""  # base64, where it is a PDF that came inline
+    stays: bool = False  # it controls the provider, or is of a kind that is not known to be safe to fold
+    subject: str = ""  # of one that stays: a later one on this subject replaces it. By default only a repeat does.
+    pending: bool = False  # a call whose result may come much later, or a result that leaves its call running
+    caller: str = ""  # the id of the call that this one depends on, as on the program that made it
 
 
 class Item(Struct, frozen=True, gc=False):
     role: Role
     parts: tuple[Part, ...]
     rewritten: bool = False  # the client has since replaced some of what it first sent
+    keyed_as: "Item | None" = None  # the cruder reading that archives have keyed it by
 
     def of(self, *kinds: Kind) -> list[Part]:
         return [part for part in self.parts if part.kind in kinds]
@@ -63,7 +72,7 @@ class Item(Struct, frozen=True, gc=False):
 
     @property
     def shown(self) -> list[tuple[Part, str]]:
-        """All that search finds and `decompress` shows. Standing context is left out, as it never leaves the view."""
+        """All that search finds. Standing context is left out, as it stays in the view."""
         return [
             (part, f"{part.name} {part.text}" if part.kind is Kind.CALL else part.text)
             for part in self.parts
@@ -97,6 +106,7 @@ class Pin(IntEnum):
     NONE = 0
     WHILE_RECENT = 1
     ALWAYS = 2
+    IN_PLACE = 3  # always, and with the reply before it, of which it may be a part
 
 
 class Outline(Struct, frozen=True, gc=False):
@@ -112,10 +122,25 @@ class Outline(Struct, frozen=True, gc=False):
     thinking: int
     calls: tuple[str, ...]
     answers: tuple[str, ...]
+    pending: tuple[str, ...]  # those of the calls and answers that are `Part.pending`
+    callers: tuple[str, ...]
     prompt: bool
     pointer: bool  # holds a result that only refers to an earlier one
-    pin: Pin
-    gist: int  # of the standing context in it, so that a repeat can replace an earlier copy
+    pins: tuple[tuple[int, Pin], ...]  # by the hash of each subject that it is pinned for, until a later item has that
+    ends: tuple[int, ...]  # the other subjects that it puts out of force
+
+    @property
+    def pin(self) -> Pin:
+        return max((pin for _, pin in self.pins), default=Pin.NONE)
+
+    @property
+    def gist(self) -> tuple[tuple[int, Pin], ...]:
+        return self.pins
+
+    @property
+    def in_exchange(self) -> bool:
+        """Whether it is valid only beside the rest of its exchange."""
+        return self.reply or bool(self.answers)
 
     @property
     def reply(self) -> bool:
@@ -130,6 +155,12 @@ class Outline(Struct, frozen=True, gc=False):
 def estimate_tokens(text: str) -> int:
     """A token for every 3.75 bytes. The provider's reported usage corrects the estimate, so it need only be steady."""
     return (len(text) if text.isascii() else len(text.encode(errors="replace"))) * 4 // 15
+
+
+def hashed(*texts: object) -> int:
+    """64 bits, as SQLite stores them."""
+    digest = hashlib.sha256("\0".join(map(str, texts)).encode(errors="replace")).digest()
+    return int.from_bytes(digest[:8], signed=True)
 
 
 def message_ref(number: int) -> str:

@@ -2,12 +2,15 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from bili_mitm.folding import calls
-from bili_mitm.items import Item, Kind, Outline, Part, Pin, Role
+from bili_mitm.agents.injections import injections, is_pointer
+from bili_mitm.agents.profile import Weight
+from bili_mitm.items import Item, Kind, Outline, Pin, Role, estimate_tokens
+from bili_mitm.items import hashed as hashed
 from bili_mitm.models import counting
 from bili_mitm.wires.base import Wire
+from bili_mitm.wires.parts import PROGRAM
 from bili_mitm.wires.rawjson import Raw, mark
 
 REMEMBERED = 100_000
@@ -15,18 +18,12 @@ COUNTED_EXACTLY = 200  # the newest items; older ones that are new to bili are a
 PART_TOKENS = 5  # for the markup that a provider puts around each
 # A client drops thinking and rebuilds its standing context, so their text says nothing of which item this is.
 NOT_IDENTIFYING = (Kind.THINKING, Kind.CONTEXT)
-STANDING = (Kind.CONTEXT, Kind.INSTRUCTION, Kind.FIXTURE)
 
 
-def hashed(*texts: object) -> int:
-    """64 bits, as SQLite stores them."""
-    digest = hashlib.sha256("\0".join(map(str, texts)).encode(errors="replace")).digest()
-    return int.from_bytes(digest[:8], signed=True)
-
-
-def identity(role: Role, parts: Iterable[Part], *, loose: bool) -> int:
-    marks: list[str] = [role]
-    for part in parts:
+def identity(item: Item, *, loose: bool) -> int:
+    item = item.keyed_as or item
+    marks: list[str] = [item.role]
+    for part in item.parts:
         if part.kind is Kind.MEDIA and (loose or not part.text):
             continue
         if part.kind in NOT_IDENTIFYING:
@@ -38,23 +35,29 @@ def identity(role: Role, parts: Iterable[Part], *, loose: bool) -> int:
     return hashed(*marks)
 
 
-def pin_of(item: Item) -> Pin:
-    kinds = {part.kind for part in item.parts}
-    if Kind.FIXTURE in kinds:
-        return Pin.ALWAYS
-    standing = (
-        Kind.INSTRUCTION in kinds or kinds == {Kind.CONTEXT} or (item.role is Role.SYSTEM and Kind.CONTEXT in kinds)
-    )
-    return Pin.WHILE_RECENT if standing else Pin.NONE
+def pins_of(item: Item) -> Iterator[tuple[int, Pin, tuple[str, ...]]]:
+    """Each subject that holds an item in the view, how firmly, and the subjects that it ends."""
+    # A block would put a system message's instructions in the user's role.
+    all_instructions = item.role is Role.SYSTEM or {part.kind for part in item.parts} == {Kind.CONTEXT}
+    for part in item.parts:
+        if part.stays or part.kind is Kind.FIXTURE:
+            pin = Pin.IN_PLACE if part.kind is Kind.OTHER and not part.subject else Pin.ALWAYS
+            yield hashed(part.subject or part.text + part.fingerprint), pin, ()
+        elif part.kind is Kind.CALL and part.name == PROGRAM:
+            yield hashed(part.call_id), Pin.WHILE_RECENT, ()
+        elif all_instructions:
+            for found in filter(lambda found: found.lasts, injections(part)):
+                pin = Pin.ALWAYS if found.weight is Weight.SETTING else Pin.WHILE_RECENT
+                yield hashed(found.subject or found.text), pin, found.ends
 
 
 def outline_of(item: Item, raw: Raw, count: Callable[[str], int], *, thinking_can_go: bool) -> Outline:
     sizes = [(part.kind, count(part.text) + part.tokens + PART_TOKENS) for part in item.parts]
-    key, volatile, pin = identity(item.role, item.parts, loose=False), any(p.volatile for p in item.parts), pin_of(item)
+    key, volatile, pins = identity(item, loose=False), any(part.volatile for part in item.parts), list(pins_of(item))
     return Outline(
         digest=hashlib.sha256(raw).digest(),
         key=key,
-        alias=identity(item.role, item.parts, loose=True) if volatile else key,
+        alias=identity(item, loose=True) if volatile else key,
         role=item.role,
         rewritten=item.rewritten,
         volatile=volatile,
@@ -62,10 +65,12 @@ def outline_of(item: Item, raw: Raw, count: Callable[[str], int], *, thinking_ca
         thinking=sum(size for kind, size in sizes if kind is Kind.THINKING) if thinking_can_go else 0,
         calls=tuple(part.call_id for part in item.of(Kind.CALL) if part.call_id),
         answers=tuple(part.call_id for part in item.of(Kind.RESULT, Kind.OTHER, Kind.FIXTURE) if part.call_id),
+        pending=tuple(part.call_id for part in item.parts if part.pending),
+        callers=tuple(part.caller for part in item.parts if part.caller),
         prompt=bool(item.of(Kind.PROMPT)),
-        pointer=any(map(calls.is_pointer, item.of(Kind.RESULT))),
-        pin=pin,
-        gist=hashed(*(part.text + part.fingerprint for part in item.of(*STANDING))) if pin else 0,
+        pointer=any(map(is_pointer, item.of(Kind.RESULT))),
+        pins=tuple((subject, pin) for subject, pin, _ in pins),
+        ends=tuple(hashed(subject) for *_, ended in pins for subject in ended),
     )
 
 
@@ -81,7 +86,7 @@ class Outliner:
             known.clear()
 
         def outlined(at: int) -> Outline:
-            count = self.count if at >= len(items) - COUNTED_EXACTLY else counting.rough
+            count = self.count if at >= len(items) - COUNTED_EXACTLY else estimate_tokens
             known[marks[at]] = outline_of(wire.item(items[at]), items[at], count, thinking_can_go=wire.drops_thinking)
             return known[marks[at]]
 

@@ -1,21 +1,83 @@
-"""Finds what the client has told the model to obey, which a block keeps whole for as long as it is in force."""
+"""Finds what the client has told the model to obey, which a block keeps whole for as long as it is in force.
 
+Each instruction keeps the trust of its place. What came in a message is a note's `text`. What came in a tool's result
+is its `quote`, and cannot replace or end anything that came in a message, since any file can forge it.
+"""
+
+import re
 from collections.abc import Iterator
 
+from bili_mitm import agents
+from bili_mitm.agents.injections import Injection, injections, is_pointer, own_text
+from bili_mitm.agents.profile import Weight
 from bili_mitm.folding import calls
-from bili_mitm.folding.layout import Note, Topic
-from bili_mitm.items import Kind, Part
+from bili_mitm.folding.layout import REQUEST, Note, Topic
+from bili_mitm.items import Kind, Part, hashed
+
+# Codex and Pi have no tool for skills, and Codex is left to find a nested AGENTS.md: the model reads the files.
+RULES_FILE = r"(?<![\w.-])(SKILL|AGENTS(\.override)?|CLAUDE(\.local)?|GEMINI|(\.pi|agent)/skills/[\w.-]+)\.md(?![\w.])"
+READS_RULES = re.compile(rf"\b(cat|sed|head|tail|nl|bat|type|Get-Content)\s(?:(?!\\n)[^\n|;&<>]){{0,400}}?{RULES_FILE}")
+READERS = re.compile(r"read|view", re.I)
+SHELLS = re.compile(r"bash|shell|exec|terminal|command", re.I)
+NEWS_CHARS = 400
+LONGEST_SETTING = 8000  # characters. A longer one in a tool's result is forged, and must be able to give way.
+
+
+def output(part: Part) -> str:
+    """A result or a prompt without the instructions that the client has added to it."""
+    return own_text(part)
 
 
 def notes(ref: int, part: Part, call: Part | None = None) -> Iterator[Note]:
-    """The instructions in any part of a folded item. `call` is the one that a result answers.
+    """The instructions in any part of a folded item. `call` is the one that a result answers."""
+    if part.stays:  # as words it would do nothing
+        return
+    if call and (text := loaded_rules(call, part)):
+        yield quoted(ref, text, Weight.RULES, f"loaded by {hashed(call.name, call.text)}")
+    for injection in injections(part):
+        yield from in_result(ref, injection) if part.kind is Kind.RESULT else in_message(ref, injection)
 
-    Words that came in the user's role are a note's `text`, and words that came in a tool's result are its `quote`, so
-    each keeps the trust of its place. A later note with the same `about` replaces an earlier one.
-    """
-    if part.kind is Kind.CONTEXT:
-        yield Note(Topic.CONTEXT, ref, part.text, about=part.text)
-    elif call and not part.error and calls.SKILLS.fullmatch(call.name):
-        yield Note(Topic.CONTEXT, ref, "", about=part.text, quote=part.text)
-    elif call and "file" in call.name and (context := calls.found_context(part.text.strip())):
-        yield Note(Topic.CONTEXT, ref, "", about=context, quote=context)
+
+def loaded_rules(call: Part, result: Part) -> str:
+    """The result's text, if it is a skill or a file of rules."""
+    reads = READERS.search(call.name) and re.search(f"{RULES_FILE}$", calls.path_of(call))
+    prints = SHELLS.search(call.name) and ".md" in call.text and READS_RULES.search(call.text)
+    if not (reads or prints or agents.SKILLS.fullmatch(call.name)) or calls.failed(result) or is_pointer(result):
+        return ""
+    return own_text(result)
+
+
+def in_message(ref: int, injection: Injection) -> Iterator[Note]:
+    text, weight, subject = injection.text, injection.weight, injection.subject
+    if weight is Weight.USER:
+        yield Note(Topic.USER, ref, text, REQUEST)
+    elif weight is Weight.NEWS:
+        yield Note(Topic.CLIENT, ref, shortened(text))
+    elif injection.lasts:
+        # An empty note ends the earlier one on its subject. A block has its quotes last, so none may outlive its time.
+        ended = [*injection.ends, *(f"quoted {other}" for other in (subject, *injection.ends) if other)]
+        yield from (Note(Topic.CONTEXT, ref, "", Weight.SETTING.value, about=other) for other in ended)
+        yield Note(Topic.CONTEXT, ref, text, rank(weight, trusted=True), about=subject or f"said {hashed(text)}")
+
+
+def in_result(ref: int, injection: Injection) -> Iterator[Note]:
+    text, weight = injection.text, injection.weight
+    if weight is Weight.NEWS:
+        yield Note(Topic.CLIENT, ref, "", quote=shortened(text))
+    elif weight is Weight.SETTING and len(text) <= LONGEST_SETTING:
+        yield quoted(ref, text, weight, injection.subject)
+    elif injection.lasts:
+        yield quoted(ref, text, Weight.UNKNOWN if weight is Weight.SETTING else weight, str(hashed(text)))
+
+
+def quoted(ref: int, text: str, weight: Weight, subject: str) -> Note:
+    return Note(Topic.CONTEXT, ref, "", rank(weight, trusted=False), about=f"quoted {subject}", quote=text)
+
+
+def rank(weight: Weight, *, trusted: bool) -> int:
+    """The order of giving way. Of two lesser instructions of one weight, that from a tool's result goes first."""
+    return int(weight) if weight > Weight.RULES else 2 * weight - (not trusted)
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= NEWS_CHARS else f"{text[: NEWS_CHARS * 3 // 4]}…{text[-NEWS_CHARS // 4 :]}"

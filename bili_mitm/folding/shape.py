@@ -2,14 +2,13 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 from bili_mitm.folding.layout import Budget, History, Layout
-from bili_mitm.items import Pin, estimate_tokens
-
-# So many messages of standing context stay as messages. Older ones move into the blocks, known kinds word for word.
-RECENT_PINS, RECENT_PIN_TOKENS = 24, 12_000
+from bili_mitm.folding.pins import Ties, pins
+from bili_mitm.items import estimate_tokens
 
 
 def live_positions(layout: Layout, length: int) -> list[int]:
@@ -22,9 +21,14 @@ class Shape:
     history: History
     layout: Layout
     preamble: int  # tokens of the system prompt and the tools
+    largest_pin: int | None = None  # in tokens. Set only when the provider has refused the view's size.
 
     def under(self, layout: Layout) -> "Shape":
-        return Shape(self.history, layout, self.preamble)
+        return replace(self, layout=layout)
+
+    def unpinned(self, above: int = 0) -> "Shape":
+        """The shape in which pins of more than so many tokens may fold, whatever they are, except the request."""
+        return replace(self, largest_pin=above)
 
     @cached_property
     def live(self) -> list[int]:
@@ -48,21 +52,9 @@ class Shape:
 
     @cached_property
     def cuts(self) -> list[int]:
-        """Where live exchanges begin, with no call before that is answered after."""
-        cuts: list[int] = []
-        called: dict[str, int] = {}
-        reply_goes_on_at = None
-        for at in self.live:
-            outline = self.history.outline(at)
-            if outline.reply:
-                if at != reply_goes_on_at:
-                    cuts.append(at)
-                reply_goes_on_at = at + 1
-            called |= dict.fromkeys(outline.calls, at)
-            for call in outline.answers:
-                while cuts and cuts[-1] > called.get(call, at):
-                    cuts.pop()
-        return cuts
+        """Where live exchanges begin."""
+        replies = [at for at in self.live if self.history.outline(at).reply]
+        return [at for before, at in pairwise([-2, *replies]) if at != before + 1]
 
     @cached_property
     def opening(self) -> int:
@@ -97,25 +89,28 @@ class Shape:
         return next((at for at in reversed(self.live) if self.history.outline(at).prompt), None)
 
     @cached_property
+    def ties(self) -> Ties:
+        return Ties(self.history, self.live, self.cuts)
+
+    @cached_property
     def pinned(self) -> frozenset[int]:
         """The live items after the opening that no block may cover."""
-        pinned: set[int] = set()
-        gists: set[int] = set()
-        count = tokens = 0
-        for at in reversed(self.live):
-            outline = self.history.outline(at)
-            if at < self.opening or outline.pin is Pin.NONE or outline.gist in gists:
-                continue
-            gists.add(outline.gist)
-            count, tokens = count + 1, tokens + outline.tokens
-            if outline.reply or outline.answers:
-                pinned.update(self.exchange(at))
-            elif outline.pin is Pin.ALWAYS or (count <= RECENT_PINS and tokens <= RECENT_PIN_TOKENS):
-                pinned.add(at)
+        found = pins(self.history, [at for at in self.live if at >= self.opening], self.ties)
+        most = self.largest_pin
+        pinned = {at for held in found if most is None or self.tokens(held) <= most for at in held}
         # A request that shares its message with tool results is kept word for word in the block instead.
         if self.request is not None and not self.history.outline(self.request).answers:
             pinned.add(self.request)
         return frozenset(pinned)
 
+    def kept(self, start: int, end: int) -> frozenset[int]:
+        """What a fold of this range must leave: the pins, and all that a call ties to an item outside the range."""
+
+        def is_outside(at: int) -> bool:
+            return not start <= at < end and self.history.outline(at).in_exchange
+
+        return self.pinned.union(*(group for group in self.ties.groups() if any(map(is_outside, group))))
+
     def foldable(self, start: int, end: int) -> list[int]:
-        return [at for at in self.live if start <= at < end and at not in self.pinned]
+        kept = self.kept(start, end)
+        return [at for at in self.live if start <= at < end and at not in kept]

@@ -18,21 +18,21 @@ BY_THE_MODEL = re.compile(rb'"role"\s*:\s*"(assistant|model)"|"type"\s*:\s*"(rea
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 UNKNOWN_IMAGE = (1280, 800)
 IMAGE_HEADER_CHARS = 128 * 1024  # of base64: room for the EXIF data that precedes a JPEG's size
+PROGRAM = "hosted program"  # the name of a call that is code which the provider runs. No tool's name has a space.
 REMOVED = Part(Kind.MEDIA, "[removed]", volatile=True)  # what a client leaves of an old image
 
 
 def or_opaque(read: Callable[[Raw], Item]) -> Callable[[Raw], Item]:
-    """An item of a shape that its reader does not expect is kept as plain text. It stays in the history for ever,
-    so it must not keep all that follows it from being folded."""
+    """An item of a shape that its reader does not expect is one of an unknown kind. It stays, and the rest folds."""
 
     def tolerant(raw: Raw) -> Item:
         try:
             item = read(raw)
             for part in item.parts:  # a name or an id that is no text raises here
-                "".join((part.name, part.call_id, part.fingerprint)).encode()
+                "".join((part.name, part.call_id, part.fingerprint, part.caller)).encode()
         except MALFORMED:
             role = Role.ASSISTANT if BY_THE_MODEL.search(raw) else Role.USER
-            return Item(role, (Part(Kind.OTHER, str(raw, errors="replace")),))
+            return Item(role, (Part(Kind.OTHER, str(raw, errors="replace"), stays=True),))
         return item
 
     return tolerant
@@ -50,6 +50,12 @@ def readable(value: Any) -> str:
     if isinstance(value, list):
         return "\n".join(map(readable, value))
     return clean(value) if isinstance(value, str) else json.dumps(value)
+
+
+def other(piece: dict[str, Any], *, known: bool, call_id: str = "") -> Part:
+    """A piece that is neither words nor a call. It may fold only if bili knows that to be safe."""
+    text = readable({name: value for name, value in piece.items() if name != "cache_control"})
+    return Part(Kind.OTHER, text, call_id=call_id, stays=not known)
 
 
 def call(name: str, call_id: str, arguments: Any) -> Part:
@@ -89,4 +95,7 @@ def media(media_type: str, data: str, image_tokens: Callable[[int, int], int], c
         tokens = image_tokens(*UNKNOWN_IMAGE)
     label, fingerprint = f"[{clean(media_type) or 'attachment'}]", xxhash.xxh3_128_hexdigest(clean(data).encode())
     image = Image(media_type, data) if media_type in IMAGE_TYPES and data and ":" not in data else None
-    return Part(Kind.MEDIA, label, call_id=call_id, tokens=tokens, fingerprint=fingerprint, volatile=True, image=image)
+    pdf = data if media_type == "application/pdf" and ":" not in data else ""
+    return Part(
+        Kind.MEDIA, label, call_id=call_id, tokens=tokens, fingerprint=fingerprint, volatile=True, image=image, pdf=pdf
+    )

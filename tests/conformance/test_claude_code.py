@@ -98,7 +98,11 @@ def test_a_title_request_passes_untouched(scene):
     titler.headers["x-claude-code-request-class"] = "auxiliary"
     scene.ask("Name this session: zebrafish", client=titler)
 
-    assert "zebrafish" not in scene.bili.command("sessions").stdout
+    assert json.loads(scene.last.raw) == titler.body() | {"messages": scene.last.body["messages"]}
+    assert items_of(scene.last) == titler.history[:1]
+    scene.ask("Survey the pelicans.")
+    listed = scene.bili.command("sessions").stdout
+    assert "pelicans" in listed and "zebrafish" not in listed
 
 
 @pytest.mark.parametrize("request_class", ["compaction", ""])

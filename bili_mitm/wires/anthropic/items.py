@@ -1,27 +1,18 @@
-"""Reads a message, and tells the user's words from what Claude Code adds to them."""
+"""Reads a message of the Messages API."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from bili_mitm.agents import aider
+from msgspec import structs
+
+from bili_mitm.agents import aider, claude_code
+from bili_mitm.agents.claude_code import MEDIA_REMOVED
 from bili_mitm.items import Item, Kind, Part, Path, Role
 from bili_mitm.wires import parts, rawjson
 from bili_mitm.wires.rawjson import Json, Raw
 
-MEDIA_REMOVED = "[media removed:"
 FIXTURES = ("tool_reference", "tool_addition", "tool_removal", "tool_search_tool_result", "compaction")
-USER_INTERJECTS = re.compile(r"(<system-reminder>\s*)?The user sent a new message while you were working")
-# At the start of a line, since a reminder may quote a file that has the same words.
-STANDING = re.compile(
-    r"^(Base directory for this skill|Codebase and user instructions|Contents of \S{1,999}\.md|# Environment$"
-    r"|# claudeMd|# MCP Server Instructions|The following (deferred tools|skills)|Available agent types"
-    r"|Attribution for git)",
-    re.M,
-)
-NOTICES = ("task-notification", "bash-stdout", "bash-stderr", "local-command-stdout", "local-command-stderr")
-NOTICE_OPENS, NOTICE_ENDS = tuple(f"<{tag}>" for tag in NOTICES), tuple(f"</{tag}>" for tag in NOTICES)
-PASSING = re.compile(r"hasn't (been used recently|heard from you)|changed on disk since|<total_tokens>|diagnostics>")
+SAFE_TO_FOLD = ("document", "image", "search_result")  # and the results of hosted tools
 
 
 def image_tokens(width: int, height: int) -> int:
@@ -33,22 +24,7 @@ def blocks_of(content: Any) -> list[Json]:
 
 
 def text_kind(role: Role, text: str) -> Kind:
-    if staged := aider.staged_kind(text):
-        return staged
-    if role is Role.ASSISTANT:
-        return Kind.TEXT
-    head = text[:300].lstrip()
-    if USER_INTERJECTS.match(head):
-        return Kind.PROMPT
-    if role is Role.SYSTEM:
-        if STANDING.search(text):
-            return Kind.CONTEXT
-        return Kind.REMINDER if PASSING.search(head) or not head else Kind.INSTRUCTION
-    if head.startswith("<system-reminder>") and text.rstrip().endswith("</system-reminder>"):
-        return Kind.CONTEXT if STANDING.search(head) else Kind.REMINDER
-    if head.startswith(NOTICE_OPENS) and text.rstrip().endswith(NOTICE_ENDS):
-        return Kind.NOTICE
-    return Kind.CONTEXT if head.startswith("Base directory for this skill") else Kind.PROMPT
+    return aider.staged_kind(text) or (Kind.TEXT if role is Role.ASSISTANT else claude_code.text_kind(role, text))
 
 
 def parts_of(role: Role, block: Json, path: Path, call_id: str = "") -> Iterator[Part]:
@@ -69,10 +45,12 @@ def parts_of(role: Role, block: Json, path: Path, call_id: str = "") -> Iterator
         case "tool_result":
             yield from result_parts(block, path)
         case kind if kind.endswith("tool_use"):
-            yield parts.call(block["name"], block["id"], block.get("input", {}))
+            call = parts.call(block["name"], block["id"], block.get("input", {}))
+            yield structs.replace(call, caller=(block.get("caller") or {}).get("tool_id") or "")
         case kind:
-            text = parts.readable({name: value for name, value in block.items() if name != "cache_control"})
-            yield Part(Kind.FIXTURE if kind in FIXTURES else Kind.OTHER, text, call_id=block.get("tool_use_id", ""))
+            known = kind in SAFE_TO_FOLD or kind.endswith("_tool_result")
+            part = parts.other(block, known=known, call_id=block.get("tool_use_id", ""))
+            yield structs.replace(part, kind=Kind.FIXTURE) if kind in FIXTURES else part
 
 
 def result_parts(block: Json, path: Path) -> Iterator[Part]:
@@ -89,7 +67,9 @@ def result_parts(block: Json, path: Path) -> Iterator[Part]:
             else:
                 others.append(part)
     text = parts.clean("\n".join(texts))
-    yield Part(Kind.RESULT, text, (*path[:-1], "content"), call_id=call_id, error=bool(block.get("is_error")))
+    status = block.get("status")
+    failed = bool(block.get("is_error")) or status == "failed"
+    yield Part(Kind.RESULT, text, (*path[:-1], "content"), call_id=call_id, error=failed, pending=status == "running")
     yield from others
 
 
@@ -97,11 +77,20 @@ def result_parts(block: Json, path: Path) -> Iterator[Part]:
 def read_item(raw: Raw) -> Item:
     message = rawjson.load(raw)
     role, content = Role(message["role"]), message.get("content")
-    found = [
-        part
+    read = [
+        (block, part)
         for at, block in enumerate(blocks_of(content))
         for part in parts_of(role, block, ("content",) if isinstance(content, str) else ("content", at, "text"))
     ]
     if "output_config" in message:
-        found.append(Part(Kind.FIXTURE, parts.readable(message["output_config"])))
-    return Item(role, tuple(found), parts.REMOVED in found)
+        read.append(({}, Part(Kind.FIXTURE, parts.readable(message["output_config"]))))
+    found, exact = tuple(part for _, part in read), tuple(refined(message, block, part) for block, part in read)
+    return Item(role, exact, parts.REMOVED in found, keyed_as=None if exact == found else Item(role, found))
+
+
+def refined(message: Json, block: Json, part: Part) -> Part:
+    if block.get("type") == "connector_text":  # signed and bound as thinking is
+        return parts.thinking(block.get("connector_text", ""), block.get("signature", ""))
+    if block.get("type") == "text" and message.get("clear_at") == "next_user_message":
+        return structs.replace(part, kind=Kind.OTHER)  # the model has stopped seeing it before it can fold
+    return part

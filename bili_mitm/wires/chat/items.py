@@ -12,6 +12,8 @@ SYSTEM_ROLES = ("system", "developer")
 RESULT_ROLES = ("tool", "function")
 REASONING_TEXTS = ("reasoning_content", "reasoning")  # DeepSeek's and llama.cpp's name; OpenRouter's and vLLM's
 REASONING_LISTS = ("reasoning_details", "thinking_blocks")  # OpenRouter's name; LiteLLM's
+PLAIN = ("role", "content", "name", "cache_control")  # any other field of a system message may load tools, or the like
+SAFE_TO_FOLD = ("refusal", "reference", "file")
 
 
 def function_of(holder: Json) -> Json:
@@ -28,7 +30,7 @@ def attachment(piece: Json, call_id: str = "") -> Part:
             return parts.media("", data, image_tokens, call_id)
         case thoughts if kind == "thinking":  # Mistral's reasoning is a part of the content
             return parts.thinking(parts.readable(thoughts), "")
-    return Part(Kind.OTHER, parts.readable({name: value for name, value in piece.items() if name != "cache_control"}))
+    return parts.other(piece, known=bool(call_id) or kind in SAFE_TO_FOLD)
 
 
 def content_parts(role: Role, message: Json) -> Iterator[Part]:
@@ -76,4 +78,7 @@ def read_item(raw: Raw) -> Item:
     if message["role"] in RESULT_ROLES:
         return Item(Role.USER, tuple(result_parts(message)))
     role = Role.SYSTEM if message["role"] in SYSTEM_ROLES else Role(message["role"])
-    return Item(role, tuple(reply_parts(message) if role is Role.ASSISTANT else content_parts(role, message)))
+    item = Item(role, tuple(reply_parts(message) if role is Role.ASSISTANT else content_parts(role, message)))
+    if role is Role.SYSTEM and (settings := {name: value for name, value in message.items() if name not in PLAIN}):
+        return Item(role, (*item.parts, parts.other(settings, known=False)), keyed_as=item)
+    return item

@@ -1,4 +1,4 @@
-"""Reads a content, and recognises what Gemini CLI adds to it and later rewrites."""
+"""Reads a content of the generateContent API."""
 
 import re
 from collections import Counter
@@ -7,15 +7,13 @@ from typing import Any
 
 from msgspec import structs
 
-from bili_mitm.agents import aider
+from bili_mitm.agents import aider, gemini_cli
 from bili_mitm.items import Item, Kind, Part, Role
 from bili_mitm.wires import parts, rawjson
 from bili_mitm.wires.rawjson import Json, Raw
 
-SESSION_CONTEXT = "<session_context>"
-SHORTENED = re.compile(r"\[Tool output collapsed from previous turn|<tool_output_masked>|^Output too large\. ", re.M)
-MEDIA_OMITTED = "[Binary content omitted from previous turn"
-PASSING = re.compile(r"\s*(\[System: |System: |Here is (the user's editor context|a summary of changes))")
+SAFE_TO_FOLD = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse")  # the work of hosted tools
+BESIDE_CONTENT = {"thought", "thoughtSignature", "thought_signature"}
 IMAGE_TOKENS = 1120  # at the default media resolution, whatever the size
 
 
@@ -38,11 +36,9 @@ def text_part(role: Role, piece: Json, at: int) -> Part:
         return parts.words(staged, text, path)
     if role is Role.ASSISTANT:
         return parts.words(Kind.THINKING if piece.get("thought") else Kind.TEXT, text, path)
-    if text.startswith(MEDIA_OMITTED):
+    if text.startswith(gemini_cli.MEDIA_OMITTED):
         return parts.REMOVED
-    if text.startswith(SESSION_CONTEXT):
-        return parts.words(Kind.CONTEXT, text, path)
-    return parts.words(Kind.REMINDER if PASSING.match(text) else Kind.PROMPT, text, path)
+    return parts.words(gemini_cli.text_kind(text), text, path)
 
 
 def result_parts(result: Json, call_id: str, at: int, field: str) -> Iterator[Part]:
@@ -54,7 +50,7 @@ def result_parts(result: Json, call_id: str, at: int, field: str) -> Iterator[Pa
     # Gemini CLI drops these and leaves no trace, so they cannot count towards the item's identity.
     for piece in result.get("parts") or ():
         if nested := attachment(piece, call_id):
-            yield Part(Kind.MEDIA, call_id=call_id, tokens=nested.tokens, volatile=True, image=nested.image)
+            yield structs.replace(nested, text="", fingerprint="")
 
 
 @parts.or_opaque
@@ -78,9 +74,10 @@ def read_item(raw: Raw) -> Item:
         elif "text" in piece:
             found += [text_part(role, piece, at)] if piece["text"] else []
         else:
-            found.append(attachment(piece) or Part(Kind.OTHER, parts.readable(piece)))
+            known = piece.keys() <= BESIDE_CONTENT or any(member(piece, name) for name in SAFE_TO_FOLD)
+            found.append(attachment(piece) or Part(Kind.OTHER, parts.readable(piece), stays=not known))
     if found and found[0].kind is Kind.CONTEXT:
         # A history resumed after a collapse has lost all of its first content but the session's context.
         return Item(role, tuple(structs.replace(part, volatile=True) for part in found), rewritten=len(found) == 1)
-    shortened = any(part.kind is Kind.RESULT and SHORTENED.search(part.text) for part in found)
+    shortened = any(part.kind is Kind.RESULT and gemini_cli.SHORTENED.search(part.text) for part in found)
     return Item(role, tuple(found), shortened or parts.REMOVED in found)

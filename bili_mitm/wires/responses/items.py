@@ -1,20 +1,26 @@
-"""Reads an input item, and tells the user's words from what Codex adds to them."""
+"""Reads an input item of the Responses API."""
 
 import math
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from bili_mitm.agents import aider
+from msgspec import structs
+
+from bili_mitm.agents import aider, codex
+from bili_mitm.agents.codex import METADATA
 from bili_mitm.items import Item, Kind, Part, Path, Role
 from bili_mitm.wires import parts, rawjson
 from bili_mitm.wires.rawjson import Json, Raw
 
-METADATA = "internal_chat_message_metadata_passthrough"
-STANDING = re.compile(r"\s*(# AGENTS\.md instructions|<(environment_context|user_instructions|skill)\b)")
-PASSING = re.compile(r"\s*<(turn_aborted|subagent_notification|user_shell_command)\b")
-STANDING_KINDS = re.compile(r"instructions|environment|skill|^tools\.|agents_md|permissions")
 FIXTURES = ("compaction", "compaction_summary", "mcp_list_tools")
+# The tools that have item types of their own, `<tool>_call` and `<tool>_call_output`. These are safe to fold.
+BUILT_IN = (
+    *("web_search", "file_search", "tool_search", "code_interpreter", "image_generation", "mcp", "clock"),
+    *("computer", "shell", "local_shell", "apply_patch", "video_metadata", "video_read"),
+)
+SAFE_TO_FOLD = {f"{tool}_call{suffix}" for tool in BUILT_IN for suffix in ("", "_output")} | {"compaction_trigger"}
+SAFE_PIECES = ("refusal", "input_image", "input_file", "input_audio", "input_video")
+SETTINGS = ("reasoning_deadline", "current_time_reminder")  # only the latest of each counts
 
 
 def image_tokens(width: int, height: int) -> int:
@@ -23,25 +29,14 @@ def image_tokens(width: int, height: int) -> int:
 
 
 def text_kind(role: Role, text: str, label: str) -> Kind:
-    """The label is Codex's own word for a part's origin. Other clients give none."""
-    if staged := aider.staged_kind(text):
-        return staged
-    if role is Role.ASSISTANT:
-        return Kind.TEXT
-    if label.startswith("user.") and not PASSING.match(text):
-        return Kind.PROMPT
-    if STANDING_KINDS.search(label) or STANDING.match(text):
-        return Kind.CONTEXT
-    if PASSING.match(text):
-        return Kind.REMINDER
-    return Kind.INSTRUCTION if role is Role.SYSTEM else Kind.PROMPT
+    return aider.staged_kind(text) or (Kind.TEXT if role is Role.ASSISTANT else codex.text_kind(role, text, label))
 
 
 def attachment(piece: Json, call_id: str = "") -> Part:
     data = piece.get("image_url") or piece.get("file_data") or piece.get("file_id") or piece.get("file_url")
     if isinstance(data, str):
         return parts.media("", data, image_tokens, call_id)
-    return Part(Kind.OTHER, parts.readable(piece))
+    return Part(Kind.OTHER, parts.readable(piece), stays=not call_id and piece.get("type") not in SAFE_PIECES)
 
 
 def message_parts(role: Role, message: Json) -> Iterator[Part]:
@@ -82,14 +77,19 @@ def read_item(raw: Raw) -> Item:
                 Role.ASSISTANT, (parts.thinking(summary, item.get("encrypted_content") or "", item.get("id") or ""),)
             )
         case "function_call":
-            return Item(Role.ASSISTANT, (parts.encoded_call(name_of(item), call_id, item.get("arguments", "")),))
+            return call_item(parts.encoded_call(name_of(item), call_id, item.get("arguments", "")), item)
         case "custom_tool_call":
-            return Item(Role.ASSISTANT, (parts.call(name_of(item), call_id, item.get("input", "")),))
+            return call_item(parts.call(name_of(item), call_id, item.get("input", "")), item)
         case "function_call_output" | "custom_tool_call_output":
             return Item(Role.USER, tuple(result_parts(call_id, item.get("output"))))
         case "agent_message":  # one agent's request to another, which may be encrypted
             return Item(Role.USER, (Part(Kind.PROMPT, parts.readable(item.get("content"))),))
-    return other_item(kind, call_id, item)
+    return with_ties(other_item(kind, call_id, item), kind, item)
+
+
+def call_item(call: Part, item: Json) -> Item:
+    caller = (item.get("caller") or {}).get("caller_id") or item.get("approval_request_id") or ""
+    return Item(Role.ASSISTANT, (structs.replace(call, pending=bool(item.get("async")), caller=caller),))
 
 
 def other_item(kind: str, call_id: str, item: Json) -> Item:
@@ -103,10 +103,38 @@ def other_item(kind: str, call_id: str, item: Json) -> Item:
         case "item_reference":  # bili does not have its words, so it cannot fold them
             return Item(Role.ASSISTANT, (Part(Kind.FIXTURE, parts.readable(rest), fingerprint=item["id"]),))
         case "additional_tools":
-            return Item(Role.SYSTEM, (Part(Kind.CONTEXT, parts.readable(rest)),))
+            return Item(Role.SYSTEM, (Part(Kind.CONTEXT, parts.readable(rest), stays=True),))
         case _ if kind in FIXTURES:
             text = parts.readable(item.get("encrypted_content") or rest)
             return Item(Role.USER, (Part(Kind.FIXTURE, text, fingerprint=item.get("id") or ""),))
         case _ if kind.endswith(("_call", "_request")):
-            return Item(Role.ASSISTANT, (parts.call(kind, call_id, rest),))
-    return Item(Role.USER, (Part(Kind.OTHER, parts.readable(rest), call_id=call_id),))
+            return call_item(structs.replace(parts.call(kind, call_id, rest), stays=kind not in SAFE_TO_FOLD), item)
+    text, stays = parts.readable(rest), kind not in SAFE_TO_FOLD
+    return Item(Role.USER, (Part(Kind.OTHER, text, call_id=call_id, stays=stays, subject=subject_of(kind, rest)),))
+
+
+def subject_of(kind: str, item: Json) -> str:
+    """An update replaces an earlier one of the same settings. Changes of tools add up."""
+    if kind == "configuration_update" and not item.get("tools"):
+        settings = {name: sorted(value) if isinstance(value, dict) else "" for name, value in item.items() if value}
+        return str(sorted(settings.items()))
+    return kind if kind in SETTINGS else ""
+
+
+def with_ties(read: Item, kind: str, item: Json) -> Item:
+    """Some pairs of items are a call and its result in all but their form, and may fold only together."""
+    [part] = read.parts
+    match kind:
+        case "program":
+            role, part = Role.ASSISTANT, parts.call(parts.PROGRAM, part.call_id, item.get("code", ""))
+        case "program_output":
+            role = Role.ASSISTANT
+        case "mcp_approval_request":
+            role, part = read.role, structs.replace(part, call_id=item["id"])
+        case "mcp_approval_response":
+            role, part = read.role, structs.replace(part, call_id=item["approval_request_id"])
+        case "local_shell_call_output":
+            role, part = read.role, structs.replace(part, call_id=part.call_id or item["id"])
+        case _:
+            return read
+    return Item(role, (structs.replace(part, stays=False),), keyed_as=read)

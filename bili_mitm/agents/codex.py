@@ -1,0 +1,74 @@
+"""Codex CLI, as of 0.177.4.
+
+Each text that it injects is a part of its own in a developer or user message, for every model. When a setting changes
+it appends the new text, and leaves the old one in the history. A skill is loaded by reading its SKILL.md.
+"""
+
+import json
+import re
+
+from bili_mitm.agents.profile import Headers, Phrase, Profile, Purpose, Session, Weight
+from bili_mitm.items import Kind, Role
+
+METADATA = "internal_chat_message_metadata_passthrough"  # of an item; it labels the origin of each part
+TURN_METADATA = "x-codex-turn-metadata"
+
+# Each of these says all that there is on its subject.
+SETTINGS = (
+    "collaboration_mode|personality_spec|model_switch|multi_agent_mode|multi_agent_role|persistent_mode"
+    "|realtime_conversation|git_attribution|context_window_guidance|command_sessions"
+)
+# An update may hold only the fields that have changed, or speak of only one environment.
+FIELDS = r"(?m)^ *<(\w[^>\n]{0,200})>"
+
+PHRASES = (
+    Phrase(f"<({SETTINGS})>", Weight.SETTING, "setting", scope=r"\A<(\w+)>"),
+    Phrase("<permissions instructions>", Weight.SETTING, "permissions", scope=FIELDS),
+    Phrase("<environment_context>", Weight.SETTING, "environment", scope=FIELDS),
+    Phrase(r"# AGENTS\.md instructions", Weight.RULES, "AGENTS.md", scope=r"\A.*"),
+    Phrase(r"<skill>\s*<name>", Weight.RULES, "skill", scope=r"\A<skill>\s*<name>(.*)"),
+    Phrase(r"<(\w{0,40}instructions|tools|skill|codex_internal_context)\b", Weight.RULES),
+    Phrase(r"<(turn_aborted|subagent_notification|user_shell_command)\b", Weight.NEWS),
+    Phrase(
+        r"<(current_time_reminder|current_time_unavailable|rollout_budget|image_resize_notice)>"
+        r"|You have \w+ tokens left in this context window\.\Z",
+        Weight.PASSING,
+    ),
+)
+
+CONTEXT = re.compile(r"\s*(# AGENTS\.md instructions|<(environment_context|user_instructions|skill)\b)")
+CONTEXT_LABELS = re.compile(r"instructions|environment|skill|^tools\.|agents_md|permissions")
+REMINDER = re.compile(r"\s*<(turn_aborted|subagent_notification|user_shell_command)\b")
+
+
+def text_kind(role: Role, text: str, label: str) -> Kind:
+    """Whose words a text in a user or developer message is. See `Kind` before changing the answer for any text.
+
+    The label is Codex's own word for the text's origin. Other clients give none.
+    """
+    if label.startswith("user.") and not REMINDER.match(text):
+        return Kind.PROMPT
+    if CONTEXT_LABELS.search(label) or CONTEXT.match(text):
+        return Kind.CONTEXT
+    if REMINDER.match(text):
+        return Kind.REMINDER
+    return Kind.INSTRUCTION if role is Role.SYSTEM else Kind.PROMPT
+
+
+def purpose(headers: Headers) -> Purpose | None:
+    about = json.loads(headers.get(TURN_METADATA, "{}"))
+    if about.get("thread_source") == "thread_title" or about.get("request_kind") == "prewarm":
+        return Purpose.OTHER
+    return Purpose.COMPACTION if about.get("request_kind") == "compaction" else None
+
+
+PROFILE = Profile(
+    "codex",
+    phrases=PHRASES,
+    question_tools=("request_user_input",),
+    todo_tools=("update_plan",),
+    session=lambda headers: Session(headers.get("thread-id", ""), headers.get("x-codex-parent-thread-id", "")),
+    purpose=purpose,
+    wire="responses",
+    compacts_at=lambda window, _: window * 9 // 10,
+)

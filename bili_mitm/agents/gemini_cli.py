@@ -1,0 +1,50 @@
+"""Gemini CLI, as of 0.72.0.
+
+Its modes are in the system prompt. It appends a nested GEMINI.md and a hook's context to a tool's result, and sends
+what the user types mid-turn as a text beside the results. It later rewrites old results in its own history.
+"""
+
+import re
+
+from bili_mitm.agents.profile import Phrase, Profile, Weight, Wrapper
+from bili_mitm.items import Kind
+
+USER_AGENT = "GeminiCLI"
+COMPACTION = b"You are a specialized system component responsible for distilling"  # opens that system prompt
+SUBAGENT_TOOL = "complete_task"  # only a subagent has it
+SHORTENED = re.compile(r"\[Tool output collapsed from previous turn|<tool_output_masked>|^Output too large\. ", re.M)
+MEDIA_OMITTED = "[Binary content omitted from previous turn"
+
+PROJECT_CONTEXT = Wrapper("--- Newly Discovered Project Context ---", "--- End Project Context ---")
+HOOK_CONTEXT = Wrapper("<hook_context>", "</hook_context>")
+SESSION_CONTEXT = "<session_context>"
+REMINDER = re.compile(r"\s*(\[System: |System: |Here is (the user's editor context|a summary of changes))")
+
+
+def text_kind(text: str) -> Kind:
+    """Whose words a text in a user's content is. See `Kind` before changing the answer for any text."""
+    if text.startswith(SESSION_CONTEXT):
+        return Kind.CONTEXT
+    return Kind.REMINDER if REMINDER.match(text) else Kind.PROMPT
+
+
+PROFILE = Profile(
+    "gemini",
+    wrappers=(PROJECT_CONTEXT, HOOK_CONTEXT),
+    phrases=(
+        Phrase(f"{PROJECT_CONTEXT.opens}|{SESSION_CONTEXT}", Weight.RULES),
+        Phrase(
+            r"\[System: You (previously|successfully) |System: (Potential loop detected|Please continue\.\Z)"
+            r"|Here is (the|a summary of changes in the) user's editor context",
+            Weight.PASSING,
+        ),
+    ),
+    skill_tools=("activate_skill",),
+    question_tools=("ask_user",),
+    plan_tools=("exit_plan_mode",),
+    todo_tools=("write_todos",),
+    refusal=r"\[Operation Cancelled\] Reason: User denied\b",
+    plan_refusal="Plan rejected",
+    wire="gemini",
+    compacts_at=lambda window, _: window // 2,
+)
