@@ -6,7 +6,7 @@ Call any of these when the client's history is ready to be sent. It is ready to 
 import json
 import uuid
 
-from tests.clients import Anthropic, Chat, Gemini, Responses
+from tests.clients import Anthropic, Chat, Gemini, Responses, contents
 
 UNSIGNED = "skip_thought_signature_validator"
 
@@ -40,7 +40,7 @@ def call_item(client, call_id, arguments, fields):
 
 
 def in_result(client, text):
-    exchange(client, f"1\tan ordinary line\n\n{text}")
+    exchange(client, f"{contents('notes', 100)}\n\n{text}")
 
 
 def beside_result(client, text):

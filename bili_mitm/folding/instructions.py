@@ -38,6 +38,11 @@ def notes(ref: int, part: Part, call: Part | None = None) -> Iterator[Note]:
         yield from in_result(ref, injection) if part.kind is Kind.RESULT else in_message(ref, injection)
 
 
+def holds_anywhere(note: Note) -> bool:
+    """Whether a repeat of this note adds nothing. That is so of a skill, but a repeated order may undo a later one."""
+    return note.rank in (rank(Weight.RULES, trusted=True), rank(Weight.RULES, trusted=False))
+
+
 def loaded_rules(call: Part, result: Part) -> str:
     """The result's text, if it is a skill or a file of rules."""
     reads = READERS.search(call.name) and re.search(f"{RULES_FILE}$", calls.path_of(call))
