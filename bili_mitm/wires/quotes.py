@@ -11,6 +11,7 @@ call's thinking or signature, which these lack, only in the current turn.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from xxhash import xxh32_hexdigest
 
@@ -22,6 +23,7 @@ from bili_mitm.wording import Tool, names
 
 TOOL = "decompress"
 BLOCK = re.compile(r'^<bili-block id="(b\d+)"', re.M)
+THINKS_FOR_EVERY_CALL = re.compile(r"deepseek|moonshot|kimi|mimo", re.I)
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,11 @@ class QuoteCall:
 type Piece = Raw | str | QuoteCall
 
 
+def needs_thinking(url: str, model: str) -> bool:
+    """Whether the provider refuses any call that comes without its thinking. Some serve Claude's names themselves."""
+    return bool(THINKS_FOR_EVERY_CALL.search(f"{urlsplit(url).hostname} {model}"))
+
+
 def tool_name(request: Request, added: Sequence[Tool]) -> str:
     """The name by which this request knows `decompress`; empty if it does not offer it."""
     if any(tool.name == TOOL for tool in added):
@@ -45,7 +52,9 @@ def tool_name(request: Request, added: Sequence[Tool]) -> str:
 
 
 def placed(request: Request, view: Sequence[Raw | str], name: str) -> list[Piece]:
-    """The view with its quotes as calls to the tool of this name, or as text if there is none."""
+    """The view with its quotes as calls to the tool of this name, or as text if it has no name."""
+    if request.safeguards and request.tools:
+        name = name or TOOL  # a history may call a tool that is no longer offered, and that is better than no quote
     if not (name and request.quotes_as_calls):
         return [piece for piece in view if not (request.safeguards and isinstance(piece, Quoted))]
     pieces: list[Piece] = []

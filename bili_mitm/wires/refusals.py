@@ -69,6 +69,7 @@ WORDINGS = {
     Reason.THINKING_REQUIRED: _pattern(
         r"must be passed back|reasoning_content\W{1,3}is missing|missing\W{1,3}reasoning_content"
         r"|must start with a thinking block|expected `thinking`|required \W{1,2}reasoning\W{1,2} item"
+        r"|missing a thought_signature"
     ),
     Reason.THINKING_INVALID: _pattern(
         r"encrypted[_ ](content|reasoning)|prefix_mismatch|item with id \W{1,2}rs_|of type \W{1,2}reasoning"
@@ -121,7 +122,9 @@ def classify(status: int, body: str) -> Refusal | None:
         return Refusal(reason)
     if status == 413:
         return Refusal(Reason.BYTES)
-    return Refusal(Reason.THINKING_INVALID if ABOUT_THINKING.search(words) else Reason.OTHER) if refused else None
+    if status != 403 and refused and ABOUT_THINKING.search(words):  # a 403 speaks of the request's own signature
+        return Refusal(Reason.THINKING_INVALID)
+    return Refusal(Reason.OTHER) if refused else None
 
 
 def _too_many_tokens(words: str) -> Refusal | None:

@@ -6,9 +6,9 @@ import pytest
 
 from bili_mitm import wording
 from bili_mitm.items import Quoted
-from bili_mitm.simulator import Reply
+from bili_mitm.simulator import Reply, Rules
 from bili_mitm.wires import wire_for
-from tests.clients import HTTP, Anthropic, OpenRouter, Responses, ResponsesLite, contents
+from tests.clients import HTTP, Anthropic, AzureDeepSeek, OpenRouter, Responses, ResponsesLite, Vllm, contents
 from tests.scene import items_of, read
 
 SAFEGUARDS = {"safeguards": [{"type": "dangerous_tool_use"}]}
@@ -37,9 +37,10 @@ class Folding:
     def request(self):
         return self.wire.read(self.url, {}, json.dumps(self.client.body() | self.client.extra).encode())
 
-    def send(self, *folded, tools=True, last=()):
+    def send(self, *folded, tools=True, thinking=False, last=()):
         request = self.request()
-        tail = filter(None, map(self.wire.without_thinking, request.items[self.end :]))
+        tail = request.items[self.end :]
+        tail = tail if thinking else filter(None, map(self.wire.without_thinking, tail))
         view = [*request.items[: self.start], *folded, *tail, *last]
         response = HTTP.post(self.url, content=self.wire.write(request, view, wording.tools() if tools else ()))
         assert response.status_code == 200, response.text
@@ -69,14 +70,33 @@ def test_a_request_without_decompress_gets_quotes_as_marked_text(strict, dialect
     assert Folding(strict, dialect).send(block(1), OUTPUT, NOTES, tools=False).said[-2:] == [OUTPUT, NOTES]
 
 
-@pytest.mark.parametrize(("model", "tools"), [("claude-opus-5-5", False), ("deepseek-v4-pro", True)])
-def test_safeguards_never_see_a_quote_as_the_users_words(strict, model, tools):
+@pytest.mark.parametrize(("model", "quoted"), [("claude-opus-5-5", True), ("an-alias", True), ("deepseek-v4", False)])
+@pytest.mark.parametrize("tools", [True, False])
+def test_safeguards_never_see_a_quote_as_the_users_words(strict, model, quoted, tools):
     folding = Folding(strict, Anthropic)
     folding.client.extra = SAFEGUARDS | {"model": model}
 
     prompt = folding.send(block(1), OUTPUT, NOTES, tools=tools)
 
-    assert prompt.said == ["Begin.", block(1)]
+    assert not any("|" in text for text in prompt.said)
+    assert (NOTES in prompt.text) is quoted
+
+
+def test_an_endpoint_that_requires_thinking_gets_no_call_without_it(strict):
+    folding, strict.rules = Folding(strict, Anthropic), Rules(requires_thinking=True)
+    folding.client.extra = {"model": "deepseek-v4-pro"}
+
+    assert folding.send(block(1), OUTPUT, thinking=True).said[-1] == OUTPUT
+
+
+@pytest.mark.parametrize("kind", [AzureDeepSeek, Vllm])
+def test_a_call_has_reasoning_only_where_the_client_sends_its_own(strict, kind):
+    folding = Folding(strict, kind)
+    folding.client.extra = {"model": "an-alias"}
+
+    call = next(message for message in items_of(folding.send(block(1), OUTPUT)) if "tool_calls" in message)
+
+    assert ("reasoning_content" in call) is (kind is AzureDeepSeek)
 
 
 def test_turning_safeguards_on_leaves_the_view_as_it_was(strict):

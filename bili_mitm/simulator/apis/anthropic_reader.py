@@ -37,6 +37,7 @@ class Reader:
         may_call = body.get("tool_choice", {}).get("type") != "none"
         self._reading = Reading(body["model"], _tariff(body["model"]), bool(body.get("stream")), may_call)
         self._reading.passes = request.rules.iterations
+        self._binds = _binds_thinking(body["model"]) and not request.rules.requires_thinking
         self._tools = {tool["name"]: _unmarked(tool) for tool in body.get("tools", ())}
         self._calls: dict[str, str] = {}
         self._kinds: list[str] = []  # of each piece
@@ -105,7 +106,7 @@ class Reader:
             raise Rejected(f"{where}: Invalid `signature` in `thinking` block")
         # Each block names the one before it. Only the first may have lost that one, so the sequence can have no gap.
         follows = self._last_thinking in (None, claims["after"])
-        if _binds_thinking(self._reading.model) and not (follows and claims["prefix"] == self._prefix):
+        if self._binds and not (follows and claims["prefix"] == self._prefix):
             require(
                 self._drops_mismatches,
                 f"{where}: Invalid `signature` in `thinking` block. The block is bound to a different conversation.",

@@ -19,8 +19,6 @@ from bili_mitm.wording import Tool
 BILLING = "x-anthropic-billing-header"
 ROLE_FIRST = re.compile(rb'\{"role":"(\w+)"')  # as most clients write it
 THINKING = ("thinking", "redacted_thinking", "connector_text")  # the blocks that are bound to all before them
-# These serve Claude's names with their own models, which refuse a call that comes without its thinking.
-OTHER_MAKERS = re.compile(r"//[^/]*(deepseek|moonshot|kimi|xiaomimimo)")
 COMPACTION = re.compile(r"CRITICAL: Respond with TEXT ONLY|Your task is to create a detailed summary of (the|this)")
 ERROR_TYPES = {
     401: "authentication_error",
@@ -76,7 +74,7 @@ class Anthropic(Wire):
             preamble=tuple(only(fields, "tools", "system").values()),
             tools=tools,
             takes_tools=not wants_json(fields) and tool_choice(fields) != "tool",
-            quotes_as_calls="claude" in model.lower() and not OTHER_MAKERS.search(url),
+            quotes_as_calls=not quotes.needs_thinking(url, model),
             safeguards=bool(rawjson.elements_if_any(fields.get("safeguards"))),
             mcp_call=mcp_call(tools),
             hint=f"{session}/{agent}" if agent else session,

@@ -26,8 +26,6 @@ CODEX_KEEPALIVE = b'event: keepalive\ndata: {"type": "keepalive"}\n\n'
 CALL_IN_EXEC = "text(await tools.mcp__bili__{tool}({arguments})) inside exec"
 CALL_AFTER_SEARCH = "{tool}({arguments}) in the mcp__bili namespace, which tool_search loads"
 DEFERRED_NAMES = {CALL_IN_EXEC: "exec", CALL_AFTER_SEARCH: f"mcp__bili.{quotes.TOOL}"}
-# OpenAI's models. Some others behind this API refuse a call that comes without its reasoning.
-TAKES_ANY_CALL = re.compile(r"gpt-|codex|\bo\d", re.I)
 
 
 def names(tools: list[Json], prefix: str = "") -> frozenset[str]:
@@ -96,7 +94,7 @@ class Responses(Wire):
             preamble=tuple(only(fields, "tools", "instructions").values()),
             tools=tools,
             takes_tools=takes_tools(fields) and has_room(len(tools)) and "/responses/compact" not in url,
-            quotes_as_calls=bool(TAKES_ANY_CALL.search(model)),
+            quotes_as_calls=not quotes.needs_thinking(url, model),
             mcp_call=mcp_call(tools) or self._deferred_call(items, tools),
             hint=headers.get("thread-id", ""),
             parent_hint=headers.get("x-codex-parent-thread-id", ""),
