@@ -1,4 +1,4 @@
-"""Folds, first sights, streams, the tunnel, memory and disk, each beside its yardstick in the same run."""
+"""Folds, first sights, streams, the tunnel, memory, disk and bystanders, each beside its yardstick in the same run."""
 
 import argparse
 import json
@@ -7,7 +7,9 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+from bench import archives, bystanders
 from bench.histories import Anthropic
 from bench.rig import Client, Rig
 
@@ -108,12 +110,27 @@ def many_conversations(rig, count):
     row(f"Memory by quarters over {count} conversations", ", ".join(sizes))
 
 
+def beside_heavy_work(archive_size, history_size, only):
+    with tempfile.TemporaryDirectory() as folder:
+        archives.fill(Path(folder) / "data", archive_size)
+        with Rig(folder) as rig:
+            for case, figures in bystanders.cases(rig, settle, history_size, only):
+                row(f"Bystanders' median during {case}", figures)
+            assert not rig.stats()["problems"], rig.stats()["problems"]  # a request that failed open did not wait
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--conversations", type=int, default=1000)
     parser.add_argument("--download", type=int, default=1000, help="megabytes")
+    parser.add_argument("--archive", type=int, default=1000, help="megabytes that are stored beside the bystanders")
+    parser.add_argument("--history", type=int, default=20, help="megabytes in the conversation that disturbs them")
+    parser.add_argument("--bystanders", nargs="?", const="", metavar="WORD", help="only their cases, or those so named")
     args = parser.parse_args()
     print("| What | Measured |\n|---|---|")
+    beside_heavy_work(args.archive * MB, args.history * MB, args.bystanders or "")
+    if args.bystanders is not None:
+        return
     with tempfile.TemporaryDirectory() as folder, Rig(folder) as rig:
         row("Memory, idle", resident(rig))
         large_history(rig)
