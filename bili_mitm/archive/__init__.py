@@ -1,4 +1,4 @@
-"""Everything bili stores, in one SQLite file. Only `erasure` deletes an original, when the user asks."""
+"""Everything bili stores, in one SQLite file. Only `forgetting` deletes or changes an original."""
 
 from pathlib import Path
 from typing import Self
@@ -6,6 +6,7 @@ from typing import Self
 from sqlalchemy.exc import DBAPIError
 
 from bili_mitm.archive.database import WAIT_SECONDS, Database
+from bili_mitm.archive.fulltext import FullText
 from bili_mitm.archive.ledger import Ledger
 from bili_mitm.archive.spending import Spending
 from bili_mitm.archive.store import Store
@@ -21,6 +22,7 @@ class Archive:
         self.store = Store(database)
         self.views = Views(database, self.store)
         self.search = Search(database, self.views)
+        self.index = FullText(database)
         self.ledger = Ledger(database, self.store)
         self.spending = Spending(database)
 

@@ -3,8 +3,9 @@
 import sqlite3
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,8 @@ from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.pool import NullPool
 
-from bili_mitm.archive import damage, migrations, schema, sqlite
-from bili_mitm.archive.denylist import Denylist
+from bili_mitm.archive import damage, migrations, reserve, schema, sqlite
+from bili_mitm.archive.denylist import Denylist, Fingerprint
 from bili_mitm.errors import ArchiveError
 
 if sys.version_info >= (3, 14):
@@ -27,6 +28,8 @@ FILE = "archive.sqlite3"
 WAIT_SECONDS = 2  # for another process's lock
 PATIENT_SECONDS = 120  # the same, in a job that no request waits for
 IN_USE_SECONDS = 5  # after another connection's commit, more are expected for so long
+STEP_SECONDS = 0.005  # how long such a job holds the lock at a time
+RETRY_SECONDS, RETRY_PAUSE = 30, 0.05  # for what another program's reading can hold up
 REST = 4  # how many times as long as it held the lock a job then leaves it to others
 
 
@@ -53,7 +56,7 @@ class Database:
     def __init__(self, folder: Path, wait: float = WAIT_SECONDS) -> None:
         self.path = folder / FILE
         self.damaged = False  # SQLite has said so
-        self.denylist = Denylist()
+        self.denylist, self._last_denied = Denylist(), 0
         self._timeout, self._usual_timeout = wait, max(wait, WAIT_SECONDS)
         self._held = 0.0  # seconds with the write lock since the last `give_way`
         self._others_version, self._others_seen = 0, 0.0
@@ -72,6 +75,8 @@ class Database:
             self._inode = damage.inode_of(self.path)
             self.connection: Connection = engine.connect()
             self._prepare()
+            self._read_denylist()
+            reserve.keep(folder)
         except (OSError, DBAPIError) as error:
             self.check()
             raise ArchiveError(f"cannot open the archive {self.path}: {getattr(error, 'orig', error)}") from error
@@ -82,12 +87,26 @@ class Database:
             sqlite.prepare_file(self.rows)
             with self.writing():
                 migrations.upgrade(self.connection, self._version())
+            if not sqlite.shrinks_in_steps(self.rows):
+                with suppress(DBAPIError):  # for want of room, say; the next deletion tries again
+                    sqlite.rewrite(self.rows)
+                    sqlite.checkpoint(self.rows, truncate=True)
 
     def _version(self) -> int:
         version = sqlite.schema_version(self.rows)
         if version > schema.VERSION:
             raise ArchiveError(f"the archive {self.path} was written by a newer bili. Upgrade bili to open it.")
         return version
+
+    def deny(self, secrets: Denylist) -> None:
+        """Keep these secrets out of all that any process stores from now on."""
+        with self.writing():
+            self.connection.execute(schema.denylist.insert(), {"data": pack(secrets.fingerprints)})
+
+    def _read_denylist(self) -> None:
+        for row, data in self.rows("SELECT id, data FROM denylist WHERE id > ? ORDER BY id", (self._last_denied,)):
+            self.denylist.fingerprints += unpack(data, list[Fingerprint])
+            self._last_denied = row
 
     def check(self) -> None:
         if self.damaged:
@@ -150,10 +169,31 @@ class Database:
         began = time.monotonic()
         with driver:
             self._set_timeout(self._usual_timeout)
-            self._version()  # a newer bili may have migrated the archive since it was opened
+            if self._version() == schema.VERSION:  # a newer bili may have migrated the archive since it was opened
+                self._read_denylist()
             yield
             self.rows("COMMIT")
         self._held += time.monotonic() - began
+
+    def in_steps[T](self, items: Iterable[T], work: Callable[[T], object], most: int = 1000) -> None:
+        """Do the work for each item, in short transactions of at most so many items."""
+        waiting = deque(items)
+        while waiting:
+            with self.writing():
+                deadline = time.monotonic() + STEP_SECONDS
+                for _ in range(min(most, len(waiting))):
+                    work(waiting.popleft())
+                    if time.monotonic() > deadline:
+                        break
+            self.give_way()
+
+    def retry[*A](self, attempt: Callable[[*A], bool], *arguments: *A) -> None:
+        """Until it succeeds. SQLite does not wait by itself for another connection's checkpoint."""
+        deadline = time.monotonic() + RETRY_SECONDS
+        while not attempt(*arguments):
+            if time.monotonic() > deadline:
+                raise TimeoutError("another program is reading it")
+            time.sleep(RETRY_PAUSE)
 
     def give_way(self) -> None:
         """Call it between the short transactions of a long job, so that a proxy's requests do not wait for the job.

@@ -64,7 +64,7 @@ class Denylist:
     def longest_clean(self, text: str) -> str:
         """The longest stretch without a secret, for a text that is kept only to be looked for in others."""
         cleaned = self.clean(text)
-        return text if cleaned is text else max(cleaned.split(PLACEHOLDER), key=len)
+        return text if cleaned is text else longest_stretch(cleaned)
 
     def clean_text(self, text: str) -> str:
         data = _encoded(text)
@@ -73,6 +73,10 @@ class Denylist:
         if not spans:
             return text
         return PLACEHOLDER.join(data[gap].decode(errors="surrogatepass") for gap in between(spans))
+
+
+def longest_stretch(cleaned: str) -> str:
+    return max(cleaned.split(PLACEHOLDER), key=len)
 
 
 def between(spans: Iterable[tuple[int, int]]) -> Iterator[slice]:

@@ -5,12 +5,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from bili_mitm.archive import schema
+from bili_mitm.archive import fulltext, schema, sqlite
 
 
 class Inspection(NamedTuple):
     version: int
     conversations: int  # 0 in an archive of another version, whose tables are not known
+    index_damaged: bool = False
 
 
 def inspect(path: Path, *, whole: bool) -> Inspection:
@@ -18,9 +19,10 @@ def inspect(path: Path, *, whole: bool) -> Inspection:
     # Read-only alone would leave a write-ahead log behind. Where there is none, no one has the archive open.
     mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
     with closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as connection:
-        connection.text_factory = bytes
-        [(version,)] = connection.execute("PRAGMA user_version")
-        if whole and connection.execute("PRAGMA quick_check(1)").fetchall() != [(b"ok",)]:
+        connection.text_factory = lambda data: data.decode(errors="replace")
+        version = sqlite.schema_version(lambda statement: connection.execute(statement).fetchall())
+        broken = fulltext.broken_shards(connection) if whole and version == schema.VERSION else []
+        if whole and sqlite.has_faults(connection, apart_from=list(map(fulltext.table, broken))):
             fault = sqlite3.DatabaseError("database disk image is malformed")
             fault.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
             raise fault
@@ -32,4 +34,4 @@ def inspect(path: Path, *, whole: bool) -> Inspection:
                 connection.execute(f"SELECT * FROM {table.name} ORDER BY {key} {end} LIMIT 50").fetchall()
         query = "SELECT count(DISTINCT conversation) FROM branches WHERE updated != ?"
         [(conversations,)] = connection.execute(query, (schema.FORGOTTEN,))
-        return Inspection(version, conversations)
+        return Inspection(version, conversations, bool(broken))

@@ -16,7 +16,7 @@ _NOTE = upsert(usage)
 _LAST = select(usage).where(usage.c.conversation == bindparam("conversation"))
 _SAMPLE = insert(samples)
 _STAMP = """
-SELECT count(*), total(updated), (SELECT total(id) FROM orders WHERE {0}),
+SELECT count(*), total(sequence), total(updated), (SELECT total(id) FROM orders WHERE {0}),
 (SELECT max(updated) FROM spending WHERE {0}),
 (SELECT max(id) FROM layouts WHERE branch IN (SELECT id FROM branches WHERE {0})) FROM branches WHERE {0}
 """
@@ -79,7 +79,7 @@ class Ledger:
         updated = func.max(branches.c.updated).label("updated")
         query = select(conversations, updated, usage.c.history, usage.c.input)
         query = query.select_from(conversations.join(branches).outerjoin(usage)).group_by(conversations.c.id)
-        query = query.where(conversations.c.id == only) if only else query
+        query = (query.where(conversations.c.id == only) if only else query).having(updated != FORGOTTEN)
         return [
             Summary(
                 id=row.id,
@@ -93,7 +93,7 @@ class Ledger:
                 history_tokens=row.history or 0,
                 view_tokens=row.input or 0,
             )
-            for row in self.run(query.having(updated != FORGOTTEN).order_by(updated.desc()).limit(limit)).all()
+            for row in self.run(query.order_by(func.max(branches.c.sequence).desc()).limit(limit)).all()
         ]
 
     def stamp(self, conversation: str | None = None) -> str:
@@ -111,7 +111,7 @@ class Ledger:
         prefix = prefix.encode(errors="replace").decode()  # an argument can hold bytes that are not UTF-8
         named = branches.c.conversation.startswith(prefix, autoescape=True)
         query = select(branches.c.id, branches.c.conversation).where(named, branches.c.updated != FORGOTTEN)
-        rows = self.run(query.order_by(branches.c.side, branches.c.updated.desc())).all()
+        rows = self.run(query.order_by(branches.c.side, branches.c.sequence.desc())).all()
         if not rows and (claimant := self.store.claimant(prefix)):
             return claimant
         if not rows:

@@ -1,11 +1,13 @@
 """SQLite's dialect: the statements and pragmas that another database would spell differently, or not need."""
 
 import json
-from collections.abc import Callable, Iterable
+import sqlite3
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Insert, Table, func, select
 from sqlalchemy.dialects.sqlite import insert as insert  # the one that has `on_conflict_do_nothing` and `_do_update`
+from sqlalchemy.exc import DBAPIError
 
 type Rows = Callable[[str], list[Any]]
 """Runs a statement on a connection, and returns its rows."""
@@ -24,6 +26,10 @@ def upsert(table: Table) -> Insert:
 def among(column: ColumnElement[Any], values: Iterable[object]) -> ColumnElement[bool]:
     """`IN` with any number of values. They go as one parameter, since SQLite limits the number of those."""
     return column.in_(select(func.json_each(json.dumps(list(values))).table_valued("value")))
+
+
+def is_full(error: DBAPIError) -> bool:
+    return getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
 
 
 def prepare_file(rows: Rows) -> None:
@@ -93,6 +99,12 @@ def rewrite(rows: Rows) -> None:
     """Build the file anew, with nothing in it but its rows. This holds the write lock throughout."""
     prepare_file(rows)
     rows("VACUUM")
+
+
+def has_faults(connection: sqlite3.Connection, apart_from: Collection[str]) -> bool:
+    """Reads every page. From 3.44 on SQLite also checks FTS5 tables, of which those named are known to fail."""
+    reports = [str(report) for (report,) in connection.execute("PRAGMA quick_check")]
+    return any(report != "ok" and not any(f"main.{name}" in report for name in apart_from) for report in reports)
 
 
 def _pragma(rows: Rows, name: str) -> int:

@@ -59,7 +59,7 @@ def document(archive: Archive, head: int, *, full: bool) -> Document:
     if full:
         items += [message(archive, row, whole=True) for row in rows]
     else:
-        layout, history = archive.views.layout(head, NO_LIMIT)[0], archive.store.history(head)
+        layout, history = archive.views.layout(head, NO_LIMIT)[0], archive.store.history(head, with_reply=True)
         by_ref = {row.ref: row for row in rows}
         view: dict[int, Message | Fold] = {block.start: fold(block) for block in layout.blocks}
         view |= {at: message(archive, by_ref[history[at].ref]) for at in live_positions(layout, len(history))}

@@ -38,6 +38,11 @@ def look_up(archive: Archive, head: int, ref: str) -> list[Shown]:
     )
 
 
+def originals_at(archive: Archive, head: int, ref: str) -> list[int]:
+    """Those of a message, or of a range of messages."""
+    return [shown.stored.original for shown in look_up(archive, head, ref) if not isinstance(shown.stored, Block)]
+
+
 def _within(archive: Archive, lineage: Lineage, named: re.Match[str]) -> Iterator[Shown]:
     blocks = {block.number: block for block in blocks_in(archive, lineage)}
 

@@ -11,6 +11,15 @@ from bili_mitm.cli.commands.options import Conversation, Json, Yes
 
 app = typer.Typer()
 
+Session = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ID",
+        help="The conversation that the ref is of. Default: this folder's newest.",
+        autocompletion=completions.conversations,
+    ),
+]
+
 
 @app.command()
 def sessions(
@@ -91,14 +100,7 @@ def import_(
 @app.command()
 def show(
     ref: Annotated[str, typer.Argument(help="A message (m00012), a range (m00012-m00020) or a block (b3).")],
-    session: Annotated[
-        str | None,
-        typer.Option(
-            metavar="ID",
-            help="The conversation. Default: this folder's newest.",
-            autocompletion=completions.conversations,
-        ),
-    ] = None,
+    session: Session = None,
     raw: Annotated[bool, typer.Option("--raw", help="Print only the stored bytes.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -125,17 +127,27 @@ def compact(
 @app.command()
 def forget(
     conversations: Annotated[
-        list[str], typer.Argument(metavar="ID", help="From `bili sessions`.", autocompletion=completions.conversations)
-    ],
+        list[str] | None,
+        typer.Argument(
+            metavar="ID",
+            help="From `bili sessions`. Or a message (m00012) or a range, to remove only that.",
+            autocompletion=completions.conversations,
+        ),
+    ] = None,
+    match: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Remove only this text, everywhere. With -, type it unseen or pipe it in."),
+    ] = None,
+    session: Session = None,
     yes: Yes = False,
 ) -> None:
-    """Delete conversations and their subagents for good.
+    """Delete conversations, or one secret in them, for good.
 
-    It says what will go, and asks first.
+    It says what will go, and asks first. Subagents go too. The agent's own log is not changed.
     """
     from bili_mitm.cli import forget
 
-    forget.forget(conversations, agreed=yes)
+    forget.forget(conversations or [], match, session, agreed=yes)
 
 
 @app.command()

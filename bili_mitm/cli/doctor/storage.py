@@ -89,6 +89,9 @@ def _state_of(path: Path, *, deep: bool) -> Finding:
         return Finding(Level.PROBLEM, f"{path} was written by a newer bili", "Upgrade bili.")
     if found.version < schema.VERSION:
         return Finding(Level.OK, f"{decimal(size)}; it is brought up to date when it is next opened")
+    if found.index_damaged:
+        fix = "Run `bili search` with any word. It builds the index again from the originals, which are sound."
+        return Finding(Level.WARNING, f"the search index in {path} is damaged", fix)
     checked = "sound" if whole else "a sample is sound, and --deep reads it all"
     return Finding(Level.OK, f"{decimal(size)}, conversations: {found.conversations}; {checked}")
 

@@ -3,21 +3,18 @@
 import math
 import os
 import pty
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
 
-from bili_mitm.archive import Archive, erasure, needs, schema
-from bili_mitm.archive.database import expand
+from bili_mitm.archive import Archive, schema
+from bili_mitm.forgetting import deletion, plans
 from bili_mitm.simulator import Reply
 from tests.clients import Anthropic, Gemini, Responses, fact
+from tests.forgetting.remains import SECRET, remains, sql
 from tests.proxy.transport.running import scratch_environment
 from tests.scene import Bili, Scene, assert_views_only_grow, blocks_in, call, read
-
-SECRET = "zyqvoxhjkw"  # shares no opening with another token, so the index holds it whole
 
 
 @pytest.fixture(scope="module")
@@ -27,27 +24,18 @@ def own_bili(tmp_path_factory):
 
 
 @pytest.fixture
+def wire():
+    """Deleting lies outside the wires, so one stands for all."""
+    return Anthropic
+
+
+@pytest.fixture
 def scene(own_bili, strict, wire):
     """Each test starts from an empty archive."""
     yield Scene(own_bili, strict, wire)
     own_bili.stats()  # waits for the last turn's bookkeeping
-    with Archive(own_bili.proxy.data) as archive, archive.writing():
-        erasure.erase(archive, needs.pruning(archive, math.inf))
-
-
-def sql(scene, statement):
-    with closing(sqlite3.connect(scene.bili.proxy.data / "archive.sqlite3", isolation_level=None)) as database:
-        return database.execute(statement).fetchall()
-
-
-def remains(scene):
-    """Every file in the data folder, and all that can be unpacked from the archive."""
-    files = [file.read_bytes() for file in scene.bili.proxy.data.rglob("*") if file.is_file()]
-    with Archive(scene.bili.proxy.data) as archive:
-        originals = [archive.store.original(row)[1] for (row,) in sql(scene, "SELECT id FROM originals")]
-    tables = ("blocks", "layouts", "rounds", "continuations")
-    packed = [expand(data) for table in tables for (data,) in sql(scene, f"SELECT data FROM {table}")]
-    return b"".join([*files, *originals, *packed]).decode(errors="replace")
+    with Archive(own_bili.proxy.data) as archive:
+        deletion.carry_out(archive, lambda: plans.pruning(archive, math.inf))
 
 
 def forget(scene, client=None):
@@ -57,10 +45,9 @@ def forget(scene, client=None):
 
 
 def assert_empty(scene):
-    tables = {table.name for table in schema.metadata.sorted_tables} - {"spending", "indexed"}
-    assert {
-        table for table in (*tables, "passages_idx", "digests_idx") if sql(scene, f"SELECT 1 FROM {table}")
-    } == set()
+    tables = {table.name for table in schema.metadata.sorted_tables} - {"spending"}
+    assert {table for table in tables if sql(scene, f"SELECT 1 FROM {table}")} == set()
+    assert not sql(scene, "SELECT name FROM sqlite_schema WHERE name LIKE 'tokens%'")
 
 
 def test_nothing_of_a_forgotten_conversation_is_left_in_any_table_or_file(scene):

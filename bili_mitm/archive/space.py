@@ -1,0 +1,67 @@
+"""Gives the room of deleted rows back to the disk, and clears the archive's files of their bytes."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from bili_mitm.archive import reserve, sqlite, wiping
+from bili_mitm.archive.database import FILE, Database
+
+LOCK_FILE = f"{FILE}-deleting"
+PAGES_A_STEP = 100
+READERS_SECONDS = 0.01  # how long writers are kept out while the log's last readers finish
+
+
+class Deleting:
+    """The right to delete, which one process has at a time. Its file also notes a deletion that is not finished."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    @property
+    def unfinished(self) -> bool:
+        return bool(os.fstat(self._descriptor).st_size)
+
+    def set_unfinished(self, unfinished: bool) -> None:
+        os.ftruncate(self._descriptor, int(unfinished))  # the length alone, which takes no room on a full disk
+
+
+@contextmanager
+def deleting(database: Database) -> Iterator[Deleting]:
+    descriptor = os.open(database.path.with_name(LOCK_FILE), os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        with database.waiting():
+            yield Deleting(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def used_bytes(database: Database) -> int:
+    return sqlite.pages(database.rows).used_bytes
+
+
+def shrink(database: Database) -> None:
+    """Cut the free pages off the file, if it is one that can lose them a few at a time."""
+    if sqlite.shrinks_in_steps(database.rows):
+        free = sqlite.pages(database.rows).free
+        database.in_steps(range(free), lambda _: sqlite.release_page(database.rows), most=PAGES_A_STEP)
+
+
+def clear(database: Database) -> None:
+    """Leave no byte of a deleted row in any file. Raises TimeoutError if another program never stops reading."""
+    if sqlite.shrinks_in_steps(database.rows):
+        shrink(database)
+        wiping.wipe(database)
+    else:
+        sqlite.rewrite(database.rows)
+    database.retry(_empty_log, database)
+    reserve.keep(database.path.parent)
+
+
+def _empty_log(database: Database) -> bool:
+    """Emptying keeps writers out, so most of the log is copied first."""
+    sqlite.checkpoint(database.rows)
+    with database.waiting(READERS_SECONDS):
+        return sqlite.checkpoint(database.rows, truncate=True)

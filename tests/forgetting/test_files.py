@@ -1,0 +1,139 @@
+"""Deleting clears the files of every byte, beside other connections and on a full disk."""
+
+import os
+import random
+import sqlite3
+import subprocess
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from bili_mitm.archive import Archive, database, space
+from bili_mitm.forgetting import deletion, plans
+from bili_mitm.search.finder import Search
+from tests.forgetting.test_retention import converse, listed
+
+
+def connect(archive):
+    return closing(sqlite3.connect(archive.path, isolation_level=None, timeout=30))
+
+
+def on_disk(folder):
+    """Read by another process, as closing a file here would drop this one's locks on it."""
+    return subprocess.run(["cat", *folder.glob(f"{database.FILE}*")], capture_output=True, check=True).stdout
+
+
+def test_no_copy_of_a_deleted_row_is_left_and_no_other_row_is_harmed_while_another_connection_writes(tmp_path):
+    chance, stop, written = random.Random(1), threading.Event(), []
+
+    def row(owner):
+        return owner, (b"<owner %d>" % owner).ljust(chance.choice([60, 200, 900, 2500, 9000]), b"\r")
+
+    def write(archive):
+        with connect(archive) as other:
+            other.execute("PRAGMA secure_delete = ON")
+            other.execute("PRAGMA wal_autocheckpoint = 5")
+            while not stop.wait(0.002):
+                written.append(new := row(9))
+                other.execute("INSERT INTO t VALUES (?, ?)", new)
+
+    with Archive(tmp_path) as archive:
+        sql, rows = archive.database.rows, [row(chance.randrange(5)) for _ in range(6000)]
+        with archive.writing():
+            sql("CREATE TABLE t (owner, data)")
+            archive.database.sql("INSERT INTO t VALUES (?, ?)", rows)
+        for owner in range(4):
+            sql("DELETE FROM t WHERE owner = ?", (owner,))
+        sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        gone, size = [b"<owner %d>" % owner for owner in range(4)], archive.path.stat().st_size
+        assert any(mark in on_disk(tmp_path) for mark in gone), "secure_delete alone leaves copies"
+
+        (writer := threading.Thread(target=write, args=(archive,))).start()
+        try:
+            with space.deleting(archive.database):
+                space.clear(archive.database)
+        finally:
+            stop.set()
+            writer.join()
+
+        assert not any(mark in on_disk(tmp_path) for mark in gone)
+        assert archive.path.stat().st_size < size
+        assert sql("PRAGMA integrity_check") == [("ok",)]
+        assert sql("SELECT * FROM t ORDER BY rowid") == [row for row in rows if row[0] == 4] + written
+
+
+def test_a_reader_that_never_ends_is_named_and_the_next_prune_finishes(tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "RETRY_SECONDS", 0.1)
+    with Archive(tmp_path) as archive, connect(archive) as reader:
+        name = converse(archive, 0)
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM branches").fetchall()
+        with pytest.raises(deletion.UnfinishedError, match="another program is reading"):
+            deletion.carry_out(archive, lambda: plans.forgetting(archive, [name]))
+        assert not listed(archive) and b"A private title" in on_disk(tmp_path)
+
+        reader.execute("COMMIT")
+        deletion.carry_out(archive, lambda: plans.pruning(archive, 0))
+
+        assert b"A private title" not in on_disk(tmp_path)
+
+
+def test_a_prune_with_nothing_to_delete_takes_no_lock(tmp_path):
+    with Archive(tmp_path) as archive, connect(archive) as other:
+        converse(archive, 1)
+        other.execute("BEGIN IMMEDIATE")
+        assert deletion.carry_out(archive, lambda: plans.pruning(archive, 0)).losses == []
+
+
+def test_a_conversation_that_is_used_or_forked_after_the_plan_was_made_keeps_what_it_needs(tmp_path):
+    with Archive(tmp_path) as archive:
+        resumed, forked, fork = converse(archive, 9), converse(archive, 9), converse(archive, 0)
+        before = archive.store.branch(archive.ledger.head(fork)).updated - 1
+        meanwhile = [
+            lambda: archive.store.touch(archive.ledger.head(resumed), 1, 0),
+            lambda: archive.store.add_branch(fork, archive.ledger.head(forked), 1, 1, side=False),
+        ]
+
+        def planned():
+            plan = plans.pruning(archive, before)
+            if meanwhile:
+                meanwhile.pop(0)()
+            return plan
+
+        [loss] = deletion.carry_out(archive, planned).losses
+
+        assert (loss.conversation, loss.heirs) == (forked, {fork}) and listed(archive) == {resumed, fork}
+        [entry] = archive.store.history(archive.ledger.head(fork))
+        assert archive.store.item(entry.original).text
+
+
+FULL_DISK = """
+set -e
+mount -t tmpfs -o size=24m tmpfs "$BILI_DATA_DIR"
+cp "$1"/* "$BILI_DATA_DIR"
+cat /dev/zero > "$BILI_DATA_DIR/other" 2> /dev/null || true
+"$2" prune --older-than 5d --yes > /dev/null
+"$2" sessions --json > "$1/left.json"
+cat /dev/zero > "$BILI_DATA_DIR/freed" 2> /dev/null || true
+wc -c < "$BILI_DATA_DIR/freed"
+"""
+
+
+def test_prune_frees_a_disk_that_has_not_one_byte_left(tmp_path):
+    (source := tmp_path / "source").mkdir()
+    (disk := tmp_path / "disk").mkdir()
+    with Archive(source) as archive:
+        *_, kept = (converse(archive, days, size=10_000) for days in [9] * 600 + [1])
+        Search.of(archive).index_some()
+    command = ["unshare", "-rm", "sh", "-c", FULL_DISK, "sh", source, Path(sys.executable).with_name("bili")]
+    if sys.platform != "linux" or subprocess.run(["unshare", "-rm", "true"]).returncode:
+        pytest.skip("needs a mount namespace, for a small disk")
+
+    done = subprocess.run(command, env=os.environ | {"BILI_DATA_DIR": str(disk)}, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout) > 6 * 2**20 + 600 * 10_000  # the reserve, and the conversations
+    assert kept in (source / "left.json").read_text()
