@@ -140,7 +140,8 @@ class Index:
 
     def _next_passages(self, progress: Progress, deadline: float) -> Addition:
         source, _, done, revision, _ = progress
-        coming, tools = self._cuts.pop((source, revision, done), None) or self._cut(source, done)
+        begun = self._cuts.pop((source, revision, done), None)
+        coming, tools = begun or self._cut(source, done)
         rows: list[Row] = []
         for row in coming:
             rows.append(row)

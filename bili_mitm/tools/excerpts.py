@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -16,27 +16,42 @@ LINES = re.compile(rf"\s*(\d{{1,9}})(?:({TO})(\d{{1,9}})?)?\s*")
 CONTEXT_LINES, CONTEXT_CHARS = 2, 400
 LONGEST_PATTERN, MOST_REPEATS, PATTERN_SECONDS = 1000, 10_000, 2.0
 
-type Picker = Callable[[str], Iterable[range]]
+
+class Picker:
+    """The `lines` and `pattern` of one call. With neither, it picks everything."""
+
+    def __init__(self, lines: str | int | None, pattern: str | None) -> None:
+        self.lines = line_numbers(str(lines)) if lines else None
+        self.pattern = compile_pattern(pattern) if pattern else None
+        self._seconds_left = PATTERN_SECONDS
+
+    def __bool__(self) -> bool:
+        return bool(self.lines or self.pattern)
+
+    def spans(self, text: str) -> Iterable[range]:
+        if not self.lines:
+            return self.matches(text, range(len(text)))
+        return self.matches(text, range(start_of(self.lines.start, text), start_of(self.lines.stop, text) - 1))
+
+    def matches(self, text: str, within: range) -> Iterator[range]:
+        if not self.pattern:
+            yield within
+            return
+        started = time.monotonic()
+        yield from around(self.pattern, text, within, max(self._seconds_left, 0))
+        self._seconds_left -= time.monotonic() - started
 
 
-def picker(lines: str | int | None, pattern: str | None) -> Picker:
-    within = by_lines(str(lines)) if lines else lambda text: range(len(text))
-    if not pattern:
-        return lambda text: [within(text)]
-    compiled, deadline = compile_pattern(pattern), time.monotonic() + PATTERN_SECONDS
-    return lambda text: around(compiled, text, within(text), deadline)
-
-
-def by_lines(lines: str) -> Callable[[str], range]:
+def line_numbers(lines: str) -> range:
     if not (found := LINES.fullmatch(lines)):
         raise ToolError('lines is a range such as "40-80".')
     first, last = sorted((max(int(found[1]), 1), int(found[3] or (2**31 if found[2] else found[1]))))
+    return range(first, last + 1)
 
-    def start_of(line: int, text: str) -> int:
-        breaks = (found.end() for found in re.finditer("\n", text))
-        return next(islice(breaks, line - 2, None), len(text) + 1) if line > 1 else 0
 
-    return lambda text: range(start_of(first, text), start_of(last + 1, text) - 1)
+def start_of(line: int, text: str) -> int:
+    breaks = (found.end() for found in re.finditer("\n", text))
+    return next(islice(breaks, line - 2, None), len(text) + 1) if line > 1 else 0
 
 
 def compile_pattern(pattern: str) -> regex.Pattern[str]:
@@ -51,12 +66,11 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
     return regex.compile(literal, flags)
 
 
-def around(pattern: regex.Pattern[str], text: str, within: range, deadline: float) -> Iterator[range]:
+def around(pattern: regex.Pattern[str], text: str, within: range, seconds: float) -> Iterator[range]:
     """Each match with the lines beside it. Those that touch are joined."""
     held = range(0)
     try:
-        left = max(deadline - time.monotonic(), 0)
-        for found in pattern.finditer(text, within.start, within.stop, timeout=left) if within else ():
+        for found in pattern.finditer(text, within.start, within.stop, timeout=seconds) if within else ():
             before = text[max(within.start, found.start() - CONTEXT_CHARS) : found.start()]
             after = text[found.end() : min(within.stop, found.end() + CONTEXT_CHARS)]
             start = found.start() - len("\n".join(before.split("\n")[-CONTEXT_LINES - 1 :]))

@@ -5,6 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bili_mitm.ranking import search_texts
+from bili_mitm.ranking.passages import Voice, split
+from bili_mitm.ranking.visible import Visible
 
 HAY = [f"Note {number}: the build of the service went on as planned, and the tests passed." for number in range(30)]
 FILLER = "".join(f"line {number} of an ordinary file, with plain words in it\n" for number in range(200))
@@ -58,6 +60,24 @@ def test_a_question_says_whose_words_it_wants(query, role):
     texts, roles = ["The editor Kate is liked here.", "The editor Helix is liked there."], ["user", "assistant"]
 
     assert roles[search_texts(texts, query, roles=roles)[0].index] == role
+
+
+def test_a_question_prefers_a_conclusion_to_the_files_that_repeat_its_words():
+    source = f"{FILLER}# retry the upload when the token expires\nretry_upload(token)\n{FILLER}"
+    texts, roles = ["The upload is retried because its token is stale.", source, *HAY], ["assistant", *["tool"] * 31]
+
+    assert best(texts, "Why do we retry the upload when the token expires?", roles=roles) == texts[0]
+    assert best(texts, "retry upload token expires", roles=roles) == source
+
+
+@pytest.mark.parametrize(("shown", "in_view"), [(5432, True), (6543, False)])
+def test_a_passage_is_in_view_however_it_is_quoted_but_not_with_another_value(shown, in_view):
+    text = f"{FILLER[:600]}\n{listing(5432)}"
+    [passage] = split(text, range(len(text)), Voice.TOOL)
+    quoted = "\n".join(f"| {line}" for line in f"{FILLER[:600]}\n{listing(shown, first_line=40)}".splitlines())
+    at = text.index("staging_port")
+
+    assert Visible(["Other words.", quoted]).holds(passage, range(at, at + 12)) == in_view
 
 
 def test_the_messages_around_a_passage_count_for_it():

@@ -1,12 +1,16 @@
 """What `search_context` may see and how it is narrowed, and how `decompress` reads a part of an original."""
 
 import base64
+import io
 import json
 import re
 import uuid
 
+import pypdf
 import pytest
+from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
+from bili_mitm.ranking.passages import estimated_tokens
 from bili_mitm.simulator import Call, Reply
 from tests import clients
 from tests.clients import Anthropic, contents, fact
@@ -69,6 +73,99 @@ def test_neither_the_question_nor_an_earlier_lookup_is_found(scene):
 
     assert refs(scene, "mill") == ["m00001"]
     assert len(refs(scene, "kingfisher")) == 1
+
+
+def test_what_is_in_view_takes_no_slot_from_what_is_folded(scene):
+    scene.client.outputs["old"] = f"{LOG[:5000]}\nthe otter has its holt under the weir\n{LOG[:5000]}"
+    scene.ask("Begin.", read("old"))
+    scene.bury()
+    for number in range(6):
+        scene.ask(f"Note {number}: the otter holt, the otter holt number {number * 7}.")
+    assert "weir" not in scene.last.text
+
+    hits = quotes(scene.use("search_context", query="otter holt"))
+    first_two = quotes(scene.use("search_context", query="otter holt", limit=2))
+
+    assert [hit["ref"] for hit in hits if "in-view" not in hit] == ["m00003"]
+    assert any("under the weir" in hit["text"] for hit in first_two) and len(first_two) == 2
+
+
+def test_an_answer_keeps_to_its_budget_unless_a_limit_is_given(scene):
+    scene.bury(files=24)
+
+    usual, many = (scene.use("search_context", query="keeper of file", **limit) for limit in ({}, {"limit": 15}))
+
+    assert len(quotes(usual)) > 5 and estimated_tokens(usual) < 2300 and len(many) > len(usual)
+
+
+@pytest.mark.parametrize("wire", clients.WIRES)
+def test_a_call_opens_with_its_results_and_a_result_with_its_call(scene):
+    scene.client.outputs |= {"a.txt": "a dipper", "b.txt": "a wagtail"}
+    scene.ask("Begin.", Reply(calls=[*read("a.txt").calls, *read("b.txt").calls]), read("later.txt"))
+    [called] = quotes(scene.use("search_context", query="a.txt", role="assistant", limit=1))
+    [answered] = refs(scene, "wagtail")
+
+    by_call, by_result = (scene.use("decompress", blockId=ref) for ref in (called["ref"], answered))
+
+    assert by_call.index("a.txt") < by_call.index("a dipper") and "later.txt" not in by_call
+    assert by_result.index("b.txt") < by_result.index("a wagtail") and "later.txt" not in by_result
+    assert "a dipper" in scene.use("decompress", blockId=called["ref"], pattern="dipper")
+
+
+def test_a_hits_page_holds_though_the_call_is_shown_too(scene):
+    scene.client.outputs["log"] = (log := f"{LOG}\n{LOG}")
+    scene.ask("Begin.", read("log"))
+
+    pages = [quotes(scene.use("decompress", blockId="m3", page=page)) for page in (1, 2)]
+
+    assert [[quote["ref"] for quote in page] for page in pages] == [["m00002", "m00003"], ["m00003"]]
+    assert pages[1][0]["page"] == "2" and pages[0][1]["text"] + pages[1][0]["text"] == log
+
+
+def pdf_of(pages):
+    """Each page is its text, or the bytes of a JPEG."""
+    writer = pypdf.PdfWriter()
+    for content in pages:
+        page, stream = writer.add_blank_page(200, 200), DecodedStreamObject()
+        if isinstance(content, str):
+            kind, resource = "/Font", DictionaryObject({NameObject("/Subtype"): NameObject("/Type1")})
+            stream.set_data(f"BT /R 9 Tf ({content}) Tj ET".encode())
+            page.replace_contents(stream)
+        else:
+            kind, resource = "/XObject", stream
+            stream.set_data(content)
+            stream[NameObject("/Filter")] = NameObject("/DCTDecode")
+        page[NameObject("/Resources")] = DictionaryObject(
+            {NameObject(kind): DictionaryObject({NameObject("/R"): resource})}
+        )
+    writer.write(file := io.BytesIO())
+    return file.getvalue()
+
+
+def send_pdf(scene, data):
+    source = {"type": "base64", "media_type": "application/pdf", "data": base64.b64encode(data).decode()}
+    content = [{"type": "document", "source": source}, {"type": "text", "text": "Read this."}]
+    scene.client.history.append({"role": "user", "content": content})
+    scene.client.go_on()
+
+
+def test_a_pdf_is_read_back_whole_by_page_or_by_pattern(scene):
+    scan = b"\xff\xd8\xff\xe0 a scanned page \xff\xd9"
+    send_pdf(scene, pdf_of(["first otter", "second heron", "third otter", scan]))
+
+    def pages(**options):
+        shown = quotes(scene.use("decompress", blockId="m1", **options))
+        return {int(quote["pdf-page"]): quote["text"] for quote in shown if "pdf-page" in quote}
+
+    assert pages(lines="2-3") == {2: "second heron", 3: "third otter"}
+    assert pages(pattern="otter") == {1: "first otter", 3: "third otter"}
+    assert list(pages()) == [1, 2, 3, 4] and base64.b64encode(scan) in scene.last.raw
+
+
+def test_a_damaged_pdf_is_said_to_be(scene):
+    send_pdf(scene, b"%PDF-1.7 and no more")
+
+    assert "damaged or locked" in scene.use("decompress", blockId="m1")
 
 
 def test_a_digest_is_found_and_only_in_its_latest_wording(scene):
