@@ -1,7 +1,5 @@
 """The errors that bili shows to its user. Each message names the cause and what to do next."""
 
-import sqlite3
-
 
 class BiliError(Exception):
     """Something the user can put right. Commands print the message alone, with no traceback."""
@@ -30,4 +28,4 @@ class CapsuleError(BiliError):
 def cause(error: Exception) -> str:
     """Why something failed, in a few words that hold nothing of the conversation."""
     known = getattr(error, "orig", error)  # SQLAlchemy wraps the driver's error
-    return str(known) if isinstance(known, BiliError | sqlite3.Error) else type(error).__name__
+    return str(known) if isinstance(known, BiliError) or type(known).__module__ == "sqlite3" else type(error).__name__

@@ -1,57 +1,58 @@
-"""Enters each round of a turn in the ledger: what it cost, and what the agent alone would have paid."""
+"""Enters requests in the ledger: what each cost, and what the agent would have paid without bili."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bili_mitm.accounting import baseline
+from bili_mitm.accounting.baseline import Round
 from bili_mitm.accounting.bills import Bill
 from bili_mitm.accounting.prices import Tariff, provider_of, tariff_for
+from bili_mitm.archive import Archive
 from bili_mitm.archive.ledger import Sample
 from bili_mitm.archive.spending import Kind as Spent
 from bili_mitm.config import Config
-from bili_mitm.engine.turn import Turn
 from bili_mitm.wires.base import Purpose, Usage
 
 
 @dataclass(frozen=True)
 class Account:
-    turn: Turn
+    """One conversation's spending with one provider."""
+
+    archive: Archive
+    conversation: str
     url: str
     config: Config
+    cache_for_an_hour: bool
 
-    def round(self, usage: Usage, size: int, number: int, output: Sequence[bytes], only_grew: bool) -> int:
-        """Take in a round whose view bili estimated at `size`. Returns the agent's input tokens in its place, alone."""
-        turn, ledger, store = self.turn, self.turn.branches.archive.ledger, self.turn.branches.archive.store
-        if not turn.branch:
-            return usage.input
-        turn.measure(usage, size, only_grew=only_grew)
-        conversation, model = turn.branch.conversation, turn.request.model
-        tariff, course = self._tariff(model, turn.request.cache_for_an_hour), ledger.course(conversation)
-        ours, usages = baseline.only_calls_bili(turn, output), list[Usage]()
-        if number == 1:
-            usages, course = baseline.requests(turn, usage, size, course, only_grew=only_grew)
+    def round(self, sent: Round, branch: int) -> int:
+        """Enter a round of a turn. Returns the baseline's input tokens in its place."""
+        ledger, usage, model = self.archive.ledger, sent.usage, sent.request.model
+        tariff, course = self._tariff(model), ledger.course(self.conversation)
+        ours, usages = sent.only_calls_bili(sent.output), list[Usage]()
+        if sent.first:
+            usages, course = baseline.requests(sent, course)
         estimate = sum(map(tariff.bill, usages), Bill())
         if not ours:  # at the rate of the agent's own request, which may bear a surcharge that bili's does not
             estimate += tariff.output(usage.output, after=(usages or [usage])[-1].input)
-        with turn.branches.archive.writing():
-            if turn.request.purpose is Purpose.TURN and store.stands(turn.branch.id, turn.branch.tip):
-                ledger.note(conversation, self._sample(usage, only_grew=only_grew), course)
+        block, view = 0 if sent.only_grew else sent.newest_block, usage.prompt or int(sent.view * sent.scale)
+        sample = Sample(int(time.time()), int(sent.history * sent.scale), view, min(usage.cache_read, view), block)
+        with self.archive.writing():
+            if sent.request.purpose is Purpose.TURN and self.archive.store.stands(branch):
+                ledger.note(self.conversation, sample, course)
             self._enter(model, {Spent.OWN if ours else Spent.AGENT: tariff.bill(usage), Spent.ALONE: estimate})
         return estimate.input_tokens
 
     def summary(self, model: str, usage: Usage) -> None:
-        self._enter(model, {Spent.OWN: self._tariff(model, False).bill(usage)})
+        """Enter a summary request of bili's own."""
+        self._enter(model, {Spent.OWN: self._tariff(model).bill(usage)})
 
-    def _sample(self, usage: Usage, *, only_grew: bool) -> Sample:
-        """The layout may already hold a fold that this round's reply asked for. Only the next round shows that."""
-        turn = self.turn
-        block = 0 if only_grew else max((block.number for block in turn.layout.blocks), default=0)
-        return Sample(int(time.time()), int(turn.history_size * turn.scale), usage.input, usage.cache_read, block)
+    def unchanged(self, model: str, usage: Usage) -> None:
+        """Enter a request that was passed through, and so is its own baseline."""
+        bill = self._tariff(model).bill(usage)
+        self._enter(model, {Spent.AGENT: bill, Spent.ALONE: bill})
 
-    def _tariff(self, model: str, for_an_hour: bool) -> Tariff:
-        return tariff_for(model, self.config.compress_for(self.url, model), cache_for_an_hour=for_an_hour)
+    def _tariff(self, model: str) -> Tariff:
+        return tariff_for(model, self.config.compress_for(self.url, model), cache_for_an_hour=self.cache_for_an_hour)
 
     def _enter(self, model: str, bills: dict[Spent, Bill]) -> None:
-        assert self.turn.branch
-        self.turn.branches.archive.spending.add(self.turn.branch.conversation, provider_of(self.url), model, bills)
+        self.archive.spending.add(self.conversation, provider_of(self.url), model, bills)

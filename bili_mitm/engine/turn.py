@@ -1,149 +1,361 @@
-"""One request of the client's: its layout, and the view that is sent for it."""
+"""One request of a client's, from its first view to its last fallback, as a state machine with no I/O.
+
+Three rules hold:
+
+1. All that decides what a turn does next is in this file, and only the turn changes its state. The modules that it
+   calls take frozen values and return new ones.
+2. A turn knows nothing of who drives it. The proxy, `bili replay` and the tests give it the same events.
+3. A layout is stored before a view of it is sent, and only over the version that it was made from. If someone else
+   has stored first, the turn makes its change again on theirs, so neither is lost.
+
+Theory of operation
+===================
+
+A turn is built whole from a `Snapshot` of its branch. `handle` takes an event and returns the next command, and each
+command is answered by exactly one event (see `events.py`). The state is one `Attempt`, the request to send next,
+and the place that `_steps` has reached. As in mitmproxy's layers, that is a generator, so it reads in order:
+
+    plan ─▶ Send ─┬─ Accepted ─▶ Relay ─ ReplyEnded ─┬─▶ Emit ─▶ Ask for a digest ─▶ Finish
+             ▲    │                                  │    ▲
+             ├────│──── answer the hidden calls ◀────┘    │
+             │    └─ Refused ─┬─ nothing is left to try ──┘
+             └── a fallback ◀─┘
+
+Nothing is cut on a guess: a request is sent first, and `fallbacks` cuts only after its refusal. The last fallback is
+the client's own bytes. What a refusal teaches is kept only if it leads to a request that is accepted.
+
+A command for the archive may fail. The turn then tells the user, and carries on with the view that it has.
+"""
 
 import logging
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any
 
 from msgspec import structs
 
 from bili_mitm import wording
-from bili_mitm.conversations.branches import Branch, Branches
-from bili_mitm.conversations.history import StoredHistory
-from bili_mitm.engine import offering
-from bili_mitm.engine.causes import cause
-from bili_mitm.engine.view import View
-from bili_mitm.folding import evidence, planner
-from bili_mitm.folding.layout import Budget, Layout
-from bili_mitm.folding.planner import PlanContext
+from bili_mitm.conversations.branches import Version
+from bili_mitm.engine import compact, events, fallbacks, planning
+from bili_mitm.engine.attempt import Attempt, Snapshot
+from bili_mitm.engine.compaction_trigger import IGNORED, history_bytes
+from bili_mitm.engine.events import Accepted, Command, Event, Refused, ReplyEnded
+from bili_mitm.errors import BiliError, cause
+from bili_mitm.folding import summaries
+from bili_mitm.folding.layout import History, Layout
 from bili_mitm.folding.shape import Shape
-from bili_mitm.folding.squeeze import squeeze
-from bili_mitm.items import Outline
-from bili_mitm.models import budgets
-from bili_mitm.models.calibration import Calibration, scale_shown
-from bili_mitm.wires.base import Purpose, Request, Usage
+from bili_mitm.items import Answer, Kind, Part
+from bili_mitm.wires.refusals import Reason, Refusal, classify
 
 log = logging.getLogger(__name__)
-ALWAYS_CACHEABLE = 8000  # twice the largest of the providers' least sizes
+MOST_FALLBACKS = 12  # before the client's own bytes
+MOST_CONFLICTS = 3  # with others who store the same branch's layout
+MOST_SERVER_ERRORS = 2  # in a row on a new view. The next is taken for a refusal of it.
+MOST_WAITS, MOST_WAIT_SECONDS = 4, 60  # for a rate limit between hidden rounds
+MOST_ROUNDS = 12  # in which bili answers calls. Any later ones are declined.
+FORBID_AFTER, GIVE_UP_AFTER = 2, 3  # rounds with a declined call: the model is made to stop, and then given up on
+COMPACT_SECONDS = 280  # agents give up on a reply with no content after five minutes
+DIGEST_SECONDS = 900  # no one waits for it
+CANNOT_RUN = "bili could not run this call. Go on without it."
+CUT_OFF = "Your reply was cut off, so this call was not run. Make it shorter."
+
+type Steps[T] = Generator[Command, Any, T]
+type Refusals = list[tuple[Attempt, Refusal, Refused]]  # of one round, oldest first
 
 
-@dataclass
 class Turn:
-    branches: Branches
-    request: Request
-    outlines: list[Outline]
-    history: StoredHistory
-    layout: Layout
-    budget: Budget  # in the provider's tokens
-    calibration: Calibration
-    preamble: int
-    branch: Branch | None = None  # None: the request is not stored, and nothing may be folded or remembered
-    context: PlanContext | None = None
-    restless: bool = False  # the client rewrites the start of its history, so nothing that bili adds would last
-    compacts: int | None = None  # the branch that the client asks a summary of
-    rounds: list[bytes] = field(default_factory=list)  # the hidden items of this turn so far
-    may_call: bool = True
-    folds: int = 0
-    problems: list[str] = field(default_factory=list)
+    """The state machine. Its public attributes are for reading."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self.branch = snapshot, snapshot.branch
+        self.attempt = Attempt.first(snapshot)
+        self.sent: Attempt | None = None  # the newest that the provider accepted
+        self.problems = list(snapshot.problems)  # in words for the user
+        self.folds = 0
+        self._version = snapshot.branch.version if snapshot.branch else Version(0, 0)
+        self._accepted = snapshot.branch.accepted if snapshot.branch else None
+        self._blocks = snapshot.layout.blocks  # those that are no new fold
+        self._round = self._declined_rounds = 0
+        self._running = self._steps()
 
     @property
-    def hidden(self) -> frozenset[str]:
-        """The names of the tools that bili adds."""
-        return frozenset(self.layout.tools if self.request.takes_tools else ()) - self.request.tools
-
-    @property
-    def scale(self) -> float:
-        return self.branch.scale if self.branch and self.branch.scale else self.calibration.scale
-
-    @property
-    def estimated_budget(self) -> Budget:
-        return budgets.in_estimates(self.budget, self.scale)
+    def layout(self) -> Layout:
+        return self.attempt.layout
 
     @property
     def shape(self) -> Shape:
-        return Shape(self.history, self.layout, self.preamble)
+        return self.attempt.shape
 
     @property
-    def size(self) -> int:
-        """Of the view about to be sent, in estimated tokens."""
-        unstored = self.outlines[len(self.history) :] + self.history.outliner.outlines(self.history.wire, self.rounds)
-        added = sum(tool.tokens for tool in wording.tools() if tool.name in self.hidden)
-        return self.shape.size + added + sum(outline.tokens for outline in unstored)
+    def history(self) -> History:
+        return self.snapshot.history
 
-    @cached_property
-    def history_size(self) -> int:
-        """Of the request as the client sent it, in estimated tokens."""
-        return self.preamble + sum(outline.tokens for outline in self.outlines)
+    def handle(self, event: Event | None = None) -> Command:
+        """The next command. The first needs no event."""
+        return self._running.throw(event.error) if isinstance(event, events.Failed) else self._running.send(event)
 
-    def body(self, asking: str = "") -> bytes | None:
-        """The request to send; None when that is the client's own. A question takes the place of this turn's rounds."""
-        items, tools = self.request.items, [tool for tool in wording.tools() if tool.name in self.hidden]
-        pieces = [
-            *View(items, self.outlines, self.history, self.layout).pieces(),
-            *([asking] if asking else self.rounds),
-        ]
-        if not tools and len(pieces) == len(items) and all(a is b for a, b in zip(pieces, items, strict=True)):
-            return None
-        request = replace(self.request, settled_for_an_hour=self.layout.settled_for_an_hour)
-        return self.history.wire.write(request, pieces, tools, calls=self.may_call)
-
-    def next_context(self) -> PlanContext:
-        assert self.branch and self.context
-        return replace(self.context, next_block=self.branches.archive.store.next_block(self.branch.conversation))
-
-    def plan(self, *, pressed: bool = False) -> None:
-        """Fold or nudge if that is due, and store the layout."""
-        layout, context = self._routed(self.layout), replace(self.next_context(), pressed=pressed)
-        if not self.request.mcp_call and "compress" not in layout.tools:
-            context = replace(context, compress_call="")
-        budget = self.estimated_budget
-        planned = self.shape.under(planner.plan(self.shape.under(layout), budget, context))
-        if planned.size > budget.ceiling:
-            planned = planned.under(planner.settled(squeeze(planned, budget, context), planned.layout, budget, context))
-        self.adopt(self._routed(planned.layout))
-
-    def _routed(self, layout: Layout) -> Layout:
-        """The layout with bili's tools added exactly when the request lacks them and can use them."""
-        names = offering.tools_for(self.request, layout, self.budget.mode, restless=self.restless)
-        return layout if names == layout.tools else self.unthinking(structs.replace(layout, tools=names))
-
-    def unthinking(self, layout: Layout) -> Layout:
-        """The layout without the thinking so far, on a model that binds it to what is no longer there."""
-        return layout.without_thinking(len(self.outlines)) if self.budget.binds_thinking else layout
-
-    def adopt(self, layout: Layout) -> None:
-        """Store a layout and send it from now on. If it has new blocks, that counts as a fold."""
-        folded = any(block not in self.layout.blocks for block in layout.blocks)
-        self.switch_to(layout)
-        if self.branch and folded:
-            self.folds += 1
-            sizes = (size * self.scale for size in (self.size, self.history_size))
-            log.info("%s: folded to %d tokens of %d", self.branch.conversation, *sizes)
-
-    def switch_to(self, layout: Layout) -> None:
-        """The same without counting, for going back and forth between views that were planned already."""
-        if layout.wary and not self.layout.wary:
-            layout = structs.replace(layout, refused_at=len(self.outlines))
+    def _steps(self) -> Steps[None]:
         if self.branch:
-            self.branches.set_layout(self.branch, layout, len(self.history))
-        before, self.layout = self.layout, layout
-        if layout.thinking_from >= len(self.outlines) and layout != before:
-            self.rounds = [bytes(kept) for raw in self.rounds if (kept := self.history.wire.without_thinking(raw))]
+            with self._carrying_on("store or fold a request"):
+                if self.branch.order:
+                    yield from self._compact(*self.branch.order)
+                yield from self._change(planning.planned)
 
-    def study(self) -> None:
-        """Prepare for the next fold, once the reply is on its way."""
-        if self.context and self.request.purpose is Purpose.TURN:
-            evidence.study(self.history, self.context.new_from)
+        while isinstance(outcome := (yield from self._send()), Accepted):
+            outcome = yield events.Relay()
+            yield from self._take_in(outcome)
+            if not (yield from self._answer_calls(outcome)):
+                break
 
-    def failed(self, task: str, error: Exception) -> None:
-        log.error("cannot %s", task, exc_info=error)
-        self.problems.append(f"bili could not {task} ({cause(error)}), and carried on with the view that it had")
+        complete = isinstance(outcome, ReplyEnded) and outcome.complete
+        with self._carrying_on("store a reply"):
+            if self.branch and self.attempt.rounds:
+                yield events.StoreReply(self.attempt.rounds, self.attempt.hidden, complete)
+        emitted = yield events.Emit(outcome if isinstance(outcome, Refused) else None)
+        with self._carrying_on("finish a request", tell=False):
+            if emitted.overstated:
+                yield from self._note_overstated()
+            if isinstance(outcome, ReplyEnded) and complete and self.branch:
+                yield from self._ask_for_digest(outcome)
+        yield events.Finish()
 
-    def measure(self, usage: Usage, size: int, *, only_grew: bool) -> None:
-        """Learn from what the provider reported for a view that bili estimated at `size`."""
-        assert self.branch and self.context
-        if scale := scale_shown(usage.input, size):
-            self.branch.scale = self.calibration.scale = scale
-        if usage.cache_read:
-            self.branch.cache_misses = 0
-        elif only_grew and not self.context.cold and usage.input > ALWAYS_CACHEABLE:
-            self.branch.cache_misses += 1
+    # Sending, and falling back
+
+    def _send(self) -> Steps[Accepted | Refused]:
+        """Send the attempt and then its fallbacks. If none is accepted, return the error that the client is to get."""
+        first, tried = self.attempt, set[int]()
+        refusals: Refusals = []
+        while isinstance(event := (yield from self._send_patiently()), Refused):
+            tried.add(hash(self.attempt.body))
+            if not (refusal := self._classify(event)):
+                break
+            refusals.append((self.attempt, refusal, event))
+            if not (yield from self._fall_back(refusals, tried)):
+                event = error_for_client(refusals)
+                break
+        else:
+            if refusals and self.attempt.remedy:
+                status = refusals[0][2].status
+                self.problems.append(f"the provider refused bili's view (HTTP {status}), so bili {self.attempt.remedy}")
+            return Accepted()
+
+        yield from self._switch_to(first)  # nothing has helped, so the next request starts from the same view
+        if self.branch and event.status == 500:
+            errors = (first.calibration.server_errors + 1) % (MOST_SERVER_ERRORS + 1)
+            yield events.Learn(replace(first.calibration, server_errors=errors))
+        return event
+
+    def _send_patiently(self) -> Steps[Accepted | Refused]:
+        """Between hidden rounds bili waits out a rate limit, since the client could only retry from the first round."""
+        delay = waited = 0.0
+        for waits in range(MOST_WAITS + 1):
+            event: Accepted | Refused = yield events.Send(self.attempt.body, self.attempt.hidden, delay)
+            if isinstance(event, Accepted) or event.status != 429 or not self._round:
+                break
+            delay = event.retry_after(default=2**waits)
+            if (waited := waited + delay) > MOST_WAIT_SECONDS:
+                break
+        return event
+
+    def _classify(self, event: Refused) -> Refusal | None:
+        """None for an error that is not about what the request holds, and so is for the client to deal with."""
+        refusal = classify(event.status, event.body.decode(errors="replace"))
+        is_new_view = not (self._accepted and fallbacks.is_same_view(self._accepted, self.attempt.layout))
+        persists = event.status == 500 and self.attempt.calibration.server_errors >= MOST_SERVER_ERRORS
+        return refusal or (Refusal(Reason.OTHER) if persists and is_new_view else None)
+
+    def _fall_back(self, refusals: Refusals, tried: set[int]) -> Steps[bool]:
+        """Switch to the best attempt that has not been tried: for the newest refusal or, failing that, an earlier."""
+        first = refusals[0][0]
+        # An original that is too large is not folded from scratch: the view that it stood in for has better blocks.
+        leads = [(a, r) for a, r, _ in reversed(refusals) if a is first or a.layout.alters or not is_size(r)]
+        found = chain.from_iterable(fallbacks.alternatives(attempt, refusal) for attempt, refusal in leads)
+        with self._carrying_on("make a refused request fit"):
+            for attempt in islice(found, None if len(refusals) <= MOST_FALLBACKS else 0):
+                if hash(attempt.body) not in tried and (yield from self._switch_to(attempt)):
+                    return True
+        return hash(None) not in tried and (yield from self._switch_to(fallbacks.clients_own(first)))
+
+    def _switch_to(self, attempt: Attempt) -> Steps[bool]:
+        """An attempt that folds and cuts nothing new is sent even if it cannot be stored."""
+        before = self.attempt
+
+        def switched(now: Attempt) -> Attempt:
+            if not now.layout.only_adds_to(before.layout):
+                raise BiliError("the conversation was folded meanwhile")
+            arrived = tuple(digest for digest in now.layout.digests if digest not in before.layout.digests)
+            layout = structs.replace(attempt.layout, digests=attempt.layout.digests + arrived)
+            return replace(attempt, layout=layout, next_block=max(attempt.next_block, now.next_block))
+
+        if self.branch and attempt is not before:
+            with self._carrying_on("store a view"):
+                yield from self._change(switched)
+                return True
+            self.branch = None
+        known = (self.snapshot.layout, before.layout)
+        if is_stored := all(any(block in layout.blocks for layout in known) for block in attempt.layout.blocks):
+            self.attempt = attempt
+        return is_stored
+
+    # The reply
+
+    def _take_in(self, ended: ReplyEnded) -> Steps[None]:
+        """Learn from an accepted round, tell the user what it gave up, and enter it in the ledger."""
+        sent, snapshot = self.attempt, self.snapshot
+        only_grew = bool(self._accepted and sent.layout.only_adds_to(self._accepted))
+        calibration = sent.calibration.measured(
+            ended.usage, sent.size, sent.budget.window, should_hit=only_grew and not snapshot.cold
+        )
+        self.attempt = replace(sent, calibration=calibration, remedy="", cuts=())
+        self.sent, self._accepted, self._round = sent, sent.layout, self._round + 1
+        self.problems += sent.cuts
+        self._count_fold(sent)
+        with self._carrying_on("enter a round in the ledger", tell=False):
+            if self.branch:
+                yield events.Learn(calibration, sent.layout)
+            yield events.Record(
+                sent.as_round(ended.items, ended.usage, calibration.scale, self._round, only_grew=only_grew)
+            )
+
+    def _answer_calls(self, ended: ReplyEnded) -> Steps[bool]:
+        """Answer a round's hidden calls, and store the rounds so far. Returns whether another round follows."""
+        self.attempt = replace(self.attempt, rounds=(*self.attempt.rounds, *ended.items))
+        if not ended.complete:
+            return False
+        wire, hidden, calls = self.snapshot.wire, self.attempt.hidden, self._calls_in(ended)
+        ours = [call for call in calls if call.name in hidden]
+        owed = wire.results((yield from self._answers(ours, ended))) if ours else []
+        may_call = self._declined_rounds < FORBID_AFTER
+        self.attempt = replace(self.attempt, rounds=(*self.attempt.rounds, *owed), may_call=may_call)
+        again = bool(ours) and len(ours) == len(calls) and self._declined_rounds < GIVE_UP_AFTER
+        with self._carrying_on("store a hidden round"):  # the model is still owed its answers
+            if self.branch and (ours or self._round > 1 or len(ended.ids) > 1):
+                yield events.StoreRounds(self.attempt.sent_rounds, hidden, ended.ids, owed, final=not again)
+        return again
+
+    def _answers(self, calls: list[Part], ended: ReplyEnded) -> Steps[list[tuple[Part, Answer]]]:
+        answers, taken, declined = [], 0, False
+        count = self.snapshot.history.count
+        for call in calls:
+            answer = Answer(CUT_OFF) if ended.truncated else None
+            if not answer and self._round <= MOST_ROUNDS:
+                answer = yield from self._call_tool(call)
+            room = self.attempt.estimated_budget.ceiling - self.attempt.size - taken
+            if answer is None or count(answer.text) + answer.image_tokens > room:
+                answer, declined = Answer(wording.text("enough")), True
+            taken += count(answer.text) + answer.image_tokens
+            answers.append((call, answer))
+        self._declined_rounds += declined
+        return answers
+
+    def _call_tool(self, call: Part) -> Steps[Answer]:
+        with self._carrying_on(f"run {call.name}"):
+            for _ in range(MOST_CONFLICTS):
+                called = yield events.CallTool(call)
+                if not called.layout or (yield from self._store(self.attempt.under(called.layout))):
+                    self._count_fold(self.attempt)
+                    answer: Answer = called.answer
+                    return answer
+        return Answer(CANNOT_RUN)
+
+    def _calls_in(self, ended: ReplyEnded) -> list[Part]:
+        return [call for raw in ended.items for call in self.snapshot.wire.item(raw).of(Kind.CALL) if call.call_id]
+
+    # Summary requests
+
+    def _compact(self, order: int, instructions: str) -> Steps[None]:
+        """Carry out `bili compact`, for which the client waits."""
+        if question := compact.question(self.attempt, instructions):
+            arrived = yield from self._ask(events.Ask(*question, COMPACT_SECONDS), compact.model_for(self.attempt))
+            for _ in range(MOST_CONFLICTS):
+                folded, reason = compact.folded(self.attempt, arrived.text)
+                if (yield from self._store(folded)):
+                    self.problems += [f"`bili compact` left a trail instead of a summary: {reason}"] * bool(reason)
+                    break
+        yield events.WithdrawOrder(order)
+
+    def _ask_for_digest(self, ended: ReplyEnded) -> Steps[None]:
+        """Ask on the very view that was just sent, which the provider has cached. The answer waits for a fold."""
+        sent = self.sent
+        if not sent or sent.layout != self.attempt.layout:
+            return
+        context, ends_turn = planning.plan_context(self.attempt), not self._calls_in(ended)
+        wanted = summaries.wanted(sent.shape, self.attempt.estimated_budget, context, ends_turn=ends_turn)
+        if not (wanted and context.summarises and isinstance((yield events.ClaimSummary(self._version)), events.Done)):
+            return
+        ask = events.Ask(self.snapshot.url, sent.body_with(wanted.text) or b"", DIGEST_SECONDS)
+        arrived = yield from self._ask(ask, self.snapshot.request.model)
+        yield from self._change(lambda now: now.under(summaries.answered(now.layout, wanted, arrived.text)), late=True)
+
+    def _ask(self, ask: events.Ask, model: str) -> Steps[events.DigestArrived]:
+        arrived: events.DigestArrived = yield ask
+        with self._carrying_on("enter a summary request in the ledger", tell=False):
+            if arrived.usage.input:
+                yield events.RecordSummary(model, arrived.usage)
+        return arrived
+
+    def _note_overstated(self) -> Steps[None]:
+        """The agent has been told to compact. That is stored, so that not even a new proxy tells it again at once."""
+        size = history_bytes(self.snapshot)
+        self.problems += [IGNORED.format(size / 1e6)] * bool(self.attempt.layout.overstated_at)
+        log.info("%s: overstated usage, for the agent to compact %d bytes", self._conversation, size)
+        yield from self._change(lambda now: now.under(structs.replace(now.layout, overstated_at=size)), late=True)
+
+    # Storing
+
+    def _change(self, change: Callable[[Attempt], Attempt], *, late: bool = False) -> Steps[None]:
+        """Store a change of the layout, making it again if someone else has stored first."""
+        for _ in range(MOST_CONFLICTS):
+            if (yield from self._store(change(self.attempt), late=late)):
+                return
+        raise BiliError("others keep changing the conversation")
+
+    def _store(self, attempt: Attempt, *, late: bool = False) -> Steps[bool]:
+        """Adopt the attempt if its layout is stored, and otherwise the layout that was stored first.
+
+        A `late` change does not alter the view, so it also applies to a history that has grown since.
+        """
+        event = yield events.Store(attempt.layout, self._version)
+        if not late and event.version.length != self._version.length:
+            raise BiliError("a later request has continued the conversation")
+        self.attempt = (attempt if isinstance(event, events.Stored) else self.attempt).under(event.layout)
+        self._version = event.version
+        return isinstance(event, events.Stored)
+
+    def _count_fold(self, attempt: Attempt) -> None:
+        if any(block not in self._blocks for block in attempt.layout.blocks):
+            self.folds += 1
+            history = self.snapshot.history_size * attempt.calibration.scale
+            log.info("%s: folded to %d tokens of %d", self._conversation, attempt.tokens, history)
+        self._blocks = attempt.layout.blocks
+
+    @property
+    def _conversation(self) -> str:
+        return self.snapshot.branch.conversation if self.snapshot.branch else ""
+
+    @contextmanager
+    def _carrying_on(self, task: str, *, tell: bool = True) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            problem = failure(task, error)
+            self.problems += [problem] * tell
+
+
+def error_for_client(refusals: Refusals) -> Refused:
+    """The one that tells the cause. The original may also be too large, or hold thinking that is bound to a view."""
+    _, first, event = refusals[0]
+    telling = fallbacks.MEASURES if is_size(first) else (Reason.OTHER, Reason.TOOLS)
+    return next((event for _, refusal, event in reversed(refusals) if refusal.reason in telling), event)
+
+
+def is_size(refusal: Refusal) -> bool:
+    return refusal.reason in fallbacks.MEASURES
+
+
+def failure(task: str, error: Exception) -> str:
+    """Log an error, and put it in words for the user."""
+    log.error("cannot %s (%s)", task, cause(error), exc_info=None if isinstance(error, BiliError) else error)
+    return f"bili could not {task} ({cause(error)}), and carried on with the view that it had"

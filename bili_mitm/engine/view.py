@@ -7,13 +7,16 @@ from itertools import groupby
 from msgspec import structs
 
 from bili_mitm.conversations.history import StoredHistory
-from bili_mitm.folding.layout import Block, Layout
-from bili_mitm.items import Outline, Quoted
+from bili_mitm.folding.layout import Block, Layout, Patch
+from bili_mitm.items import Kind, Outline, Quoted
+from bili_mitm.wires.base import Wire
 from bili_mitm.wires.rawjson import Raw
 
 
 @dataclass(frozen=True)
 class View:
+    """A history under a layout, as the pieces that a wire writes."""
+
     items: Sequence[Raw]  # as the client sent them
     outlines: Sequence[Outline]
     history: StoredHistory  # as far as they are stored
@@ -50,7 +53,7 @@ class View:
             if is_reply and self.layout.tools and positions[0] < len(entries) and entries[positions[0]].rounds:
                 echo = positions
             elif is_reply:
-                yield from ((at, kept) for at in positions if (kept := self._thinned(self._item(at), at)))
+                yield from ((at, kept) for at in positions if (kept := self._thinned(self._item(at), positions[0])))
             else:
                 items = [self._item(at) for at in positions]
                 if echo:
@@ -63,14 +66,28 @@ class View:
         yield from ((at, self.items[at]) for at in echo)  # a history that ends in a reply, for the model to continue
 
     def _rounds(self, echo: list[int]) -> list[bytes]:
-        return self.history.archive.views.rounds(self.history.entries[echo[0]].rounds)
+        """Providers refuse thinking that nothing follows, which is all that a last round may have had."""
+        rounds = self.history.archive.views.rounds(self.history.entries[echo[0]].rounds)
+        while rounds and all(part.kind is Kind.THINKING for part in self.history.wire.item(rounds[-1]).parts):
+            rounds = rounds[:-1]
+        return rounds
 
     def _thinned(self, raw: Raw, at: int) -> Raw | None:
         return self.history.wire.without_thinking(raw) if at < self.layout.thinking_from else raw
 
     def _item(self, at: int) -> Raw:
         raw, outline, history = self.items[at], self.outlines[at], self.history
-        if at < len(history) and history.outline(at).volatile and history.outline(at).digest != outline.digest:
-            raw = history.wire.restore(raw, history.raw(at))
-        texts = {patch.part: patch.text for patch in self.layout.patches if patch.at == at}
-        return history.wire.with_texts(raw, texts) if texts else raw
+        if at < len(history) and (first := history.outline(at)).volatile and first.digest != outline.digest:
+            untouched = self.layout.wary and not self.layout.alters  # the provider took only the client's own bytes
+            raw = raw if untouched else history.wire.restore(raw, history.raw(at))
+        return patched(history.wire, raw, [patch for patch in self.layout.patches if patch.at == at])
+
+
+def patched(wire: Wire, raw: Raw, patches: Sequence[Patch]) -> Raw:
+    """An item with its patches applied."""
+    if texts := {patch.part: patch.text for patch in patches if not patch.images}:
+        raw = wire.with_texts(raw, texts)
+    for patch in patches:
+        if patch.images:
+            raw = wire.without_images(raw, patch.images, patch.text)
+    return raw

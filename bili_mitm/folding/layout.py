@@ -151,6 +151,7 @@ class Patch(Struct, frozen=True):
     part: int  # its index in `Item.editable`
     text: str
     growth: int  # in tokens
+    images: int = 0  # so many of the item's first images give way to the text; the part is then -1
 
 
 class Aside(Struct, frozen=True):

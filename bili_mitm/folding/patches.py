@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from msgspec import structs
 
 from bili_mitm import wording
-from bili_mitm.folding import calls
-from bili_mitm.folding.blocks import clipped
+from bili_mitm.agents.injections import is_pointer
+from bili_mitm.folding import calls, instructions
 from bili_mitm.folding.layout import History, Layout, Patch
 from bili_mitm.folding.shape import Shape
 from bili_mitm.items import Kind, Part, message_ref
@@ -27,7 +27,7 @@ def restore_pointers(shape: Shape, start: int) -> Layout:
     pointers = [at for at in shape.live if at >= start and history.outline(at).pointer]
     for at in pointers:
         for index, part in enumerate(history.item(at).editable):
-            if (at, index) in patched or not calls.is_pointer(part):
+            if (at, index) in patched or not is_pointer(part):
                 continue
             source = pointed_at(history, at, part)
             if source and source[0] not in live:
@@ -56,7 +56,7 @@ def pointed_at(history: History, at: int, pointer: Part) -> tuple[int, Part] | N
         return None
     same_file = None
     for call, position, result in earlier:
-        if call.name == repeat.name and not result.error and not calls.is_pointer(result):
+        if call.name == repeat.name and not result.error and not is_pointer(result):
             if call.arguments == repeat.arguments:
                 return position, result
             if not same_file and calls.path_of(call) and calls.path_of(call) == calls.path_of(repeat):
@@ -64,28 +64,77 @@ def pointed_at(history: History, at: int, pointer: Part) -> tuple[int, Part] | N
     return same_file
 
 
-def clip(shape: Shape, positions: Iterable[int], excess: int) -> Layout:
-    """Cut the largest prompts and results among these items to one size, so as to save `excess` tokens."""
+def clip(
+    shape: Shape, positions: Iterable[int], excess: int, *, only: Kind | None = None, retrievable: bool = True
+) -> Layout:
+    """Cut the largest texts among these items to one size, so as to save `excess` tokens.
+
+    A result that is cut loses its images and documents, but not the instructions that the client has added to it.
+    `retrievable` is whether the model has `decompress`.
+    """
     history = shape.history
     patched = {(patch.at, patch.part): patch for patch in shape.layout.patches}
-    texts: dict[tuple[int, int], str] = {}
-    sizes: dict[tuple[int, int], tuple[int, int]] = {}  # as it stands, and as it first came
+    texts: dict[tuple[int, int], tuple[str, str, str]] = {}  # the part's own words, between what the client has added
+    sizes: dict[tuple[int, int], tuple[int, int, int]] = {}  # as it stands, as it first came, and of its media
     for at in positions:
         item = history.item(at)
         for index, part in enumerate(item.editable):
-            if part.path:
+            if part.path and only in (None, part.kind):
                 media = sum(m.tokens for m in item.of(Kind.MEDIA) if m.call_id and m.call_id == part.call_id)
                 first, patch = history.count(part.text) + media, patched.get((at, index))
-                texts[at, index] = patch.text if patch and patch.growth > 0 else part.text
-                sizes[at, index] = (first + (patch.growth if patch else 0), first)
-    cap = level([now for now, _ in sizes.values()], excess)
+                text, own = patch.text if patch and patch.growth > 0 else part.text, instructions.output(part)
+                spared = own and text is part.text and own in text
+                texts[at, index] = text.partition(own) if spared else ("", text, "")
+                added = history.count(texts[at, index][0] + texts[at, index][2])
+                sizes[at, index] = (first + (patch.growth if patch else 0) - added, first, media)
+    cap = level([now for now, *_ in sizes.values()], excess)
     patches = []
-    for (at, index), (now, first) in sizes.items():
+    for (at, index), (now, first, media) in sizes.items():
         if now > max(cap, 2 * LEAST_TOKENS):
-            whole = texts[at, index]
-            text = clipped(whole, min(len(whole), len(whole) * cap // max(1, history.count(whole))), history.ref(at))
+            before, whole, after = texts[at, index]
+            keep = min(len(whole), len(whole) * cap // max(1, history.count(whole)))
+            lost = [f"{len(whole) - keep} characters"] * (keep < len(whole)) + ["images or documents"] * bool(media)
+            notice = cut_notice(" and ".join(lost), history.ref(at), retrievable=retrievable)
+            text = f"{before}{whole[: keep - keep // 4]}\n{notice}\n{whole[len(whole) - keep // 4 :]}{after}"
             patches.append(Patch(at, index, text, history.count(text) - first))
     return with_patches(shape.layout, patches)
+
+
+def drop_images(shape: Shape, count: int, *, retrievable: bool) -> Layout:
+    """Put a notice in the place of the oldest `count` images that are still in the view."""
+    history, patches = shape.history, []
+    dropped = {patch.at: patch.images for patch in shape.layout.patches if patch.images}
+    for at, images in images_by_item(shape).items():
+        gone = min(len(images), dropped.get(at, 0) + count)
+        if gone > dropped.get(at, 0):
+            count -= gone - dropped.get(at, 0)
+            notice = cut_notice("an image", history.ref(at), retrievable=retrievable)
+            growth = sum(history.count(notice) - image.tokens for image in images[:gone])
+            patches.append(Patch(at, -1, notice, growth, gone))
+    return with_patches(shape.layout, patches)
+
+
+def image_count(shape: Shape) -> int:
+    return sum(map(len, images_by_item(shape).values())) - sum(patch.images for patch in shape.layout.patches)
+
+
+def images_by_item(shape: Shape) -> dict[int, list[Part]]:
+    """The images of each live item, less those of results that were cut."""
+    found = {}
+    for at in shape.live:
+        item = shape.history.item(at)
+        cut = {item.editable[p.part].call_id for p in shape.layout.patches if p.at == at and not p.images} - {""}
+        found[at] = [part for part in item.of(Kind.MEDIA) if is_image(part) and part.call_id not in cut]
+    return found
+
+
+def is_image(part: Part) -> bool:
+    return bool(part.tokens) and "pdf" not in part.text
+
+
+def cut_notice(what: str, ref: int, *, retrievable: bool) -> str:
+    advice = wording.text("cut_retrieval", ref=message_ref(ref)) if retrievable else ""
+    return f"[{wording.text('cut', what=what)} {advice}".rstrip() + "]"
 
 
 def level(sizes: list[int], excess: int) -> int:

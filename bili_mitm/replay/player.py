@@ -1,15 +1,18 @@
 """Plays a conversation twice: as the agent alone sends it, and through the engine."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from urllib.parse import quote
 
-from bili_mitm.accounting import alone
+from bili_mitm import agents
+from bili_mitm.accounting import baseline
 from bili_mitm.accounting.bills import Bill, Comparison
 from bili_mitm.accounting.prices import Tariff, tariff_for
 from bili_mitm.config import Config
 from bili_mitm.conversations.outlines import Outliner
+from bili_mitm.engine.events import Accepted, Ask, DigestArrived, Emitted, ReplyEnded, Send
 from bili_mitm.engine.pipeline import Engine, Origin
 from bili_mitm.models.facts import agent_window
 from bili_mitm.replay.forms import FORMS, user
@@ -23,16 +26,9 @@ SUMMARISE = "Summarise the conversation so far."
 WAS_FOLDED = (
     "its usage is far below its history, as when it was recorded through bili, so requests are sized by their messages"
 )
+DIGEST_WORDS = re.compile(rb'<bili-summarize words=\\"(\d+)')
+TOKENS_PER_WORD = 1.5  # in a digest, which is full of paths and names
 NEAR = 0.8  # one size is near another from this share of it
-
-
-@dataclass(frozen=True)
-class Replayed(Origin):
-    time: float = 0
-
-    @property
-    def clock(self) -> float:
-        return self.time
 
 
 @dataclass
@@ -110,7 +106,7 @@ class Agent:
         if len(self.history) <= self.cut:  # rewound to before the compaction
             self.cut, self.opening = 0, []
         window = self.stage.window(step.served.model)
-        due = self.compacts(step, alone.compacts_at(self.wire.name, window))
+        due = self.compacts(step, agents.compacts_at(self.wire.name, window))
         compacting = self._compact(step, window) if due else []
         self.logged = step.served.input
         output = max(step.served.output, self.stage.tokens(step.reply))
@@ -136,10 +132,10 @@ class Agent:
         if cut <= self.cut:
             return []
         written = step.compaction.summary if step.compaction else ""
-        summary = int(stage.outliner.count(written) * stage.scale) or alone.summary_tokens(window)
+        summary = int(stage.outliner.count(written) * stage.scale) or baseline.summary_tokens(window)
         older = self.opening + history[self.cut : cut]
         usage = self.send(step, [*older, stage.words(SUMMARISE)], Purpose.COMPACTION, summary)
-        standing = list({s.outline.gist: s for s in older if s.outline.pin}.values())
+        standing = [older[at] for at in baseline.kept_by_compaction(sent.outline for sent in older)]
         unexplained = step.served.input - stage.preamble - stage.tokens(standing + history[cut:])
         size = max(summary, unexplained) if step.compaction else summary
         self.cut, self.opening = cut, [*standing, stage.words(f"Summary {cut}: {stage.filler(size)}")]
@@ -157,6 +153,12 @@ class AgentWithBili(Agent):
         self.engine, self.hint = engine, hint
         self.folds = 0
         self.problems: list[str] = []
+        self.summaries: list[Usage] = []  # of this step's summary request. Filler of the asked length is its digest.
+
+    def step(self, step: Step) -> list[Usage]:
+        self.summaries = []
+        usages = super().step(step)
+        return [*self.summaries, *usages]
 
     def compacts(self, step: Step, limit: int) -> bool:
         most = self.stage.config.max_history_bytes
@@ -171,14 +173,24 @@ class AgentWithBili(Agent):
         url, frame, tariff = self.stage.model(step.served.model)
         marks = [sent.mark for sent in items]
         request = replace(frame, items=[sent.raw for sent in items], marks=marks, purpose=purpose, hint=self.hint)
-        begun = self.engine.begin(self.wire, request, Replayed(url, {}, self.stage.config, time=step.time))
-        turn = begun.turn
-        view = self.wire.read(url, {}, body) if (body := turn.body()) else request
-        outlines = self.stage.outliner.outlines(self.wire, view.items)
-        usage = replace(self.provider.serve(view, outlines, tariff.terms, step.time), output=output)
-        turn.measure(usage, turn.size, only_grew=begun.fallback.succeeded())
-        self.folds += turn.folds
-        self.problems += turn.problems
+        runner = self.engine.begin(self.wire, request, Origin(url, {}, self.stage.config, replayed_at=step.time))
+
+        def served(body: bytes | None, output: int) -> Usage:
+            view = self.wire.read(url, {}, body) if body else request
+            outlines = self.stage.outliner.outlines(self.wire, view.items, view.marks)
+            return replace(self.provider.serve(view, outlines, tariff.terms, step.time), output=output)
+
+        assert isinstance(runner.command, Send)
+        usage = served(runner.command.body, output)
+        said = [sent.raw for sent in step.reply] if purpose is Purpose.TURN else []
+        if any(part.name in runner.command.hidden for raw in said for part in self.wire.item(raw).parts):
+            said = []  # the log's agent had a tool of that name, and has answered the call
+        if isinstance(ask := runner.handle(Accepted(), ReplyEnded(said, usage, complete=True), Emitted()), Ask):
+            tokens = int(int(DIGEST_WORDS.findall(ask.body)[-1]) * TOKENS_PER_WORD)
+            self.summaries.append(served(ask.body, tokens))
+            runner.handle(DigestArrived(self.stage.filler(tokens), self.summaries[-1]))
+        self.folds += runner.turn.folds
+        self.problems += runner.turn.problems
         return usage
 
 

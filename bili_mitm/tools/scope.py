@@ -8,6 +8,7 @@ from bili_mitm.archive.store import Lineage
 from bili_mitm.folding.layout import Budget, Layout
 from bili_mitm.folding.planner import PlanContext
 from bili_mitm.folding.shape import Shape
+from bili_mitm.search.finder import Search
 
 PAGE = 16_000  # characters, well under the sizes at which agents cut a tool's output
 
@@ -26,6 +27,7 @@ class Scope:
     budget: Budget
     context: PlanContext
     adopt: Callable[[Layout], None]  # stores a new layout, which the model sees from its next request on
+    search: Search
 
     @property
     def page(self) -> int:

@@ -1,5 +1,6 @@
 """On every wire, `bili compact` folds all but the tail under a summary."""
 
+import re
 import uuid
 
 import pytest
@@ -9,9 +10,21 @@ from tests.clients import contents, fact
 from tests.scene import Scene, assert_views_only_grow, blocks_in, read
 
 HANDOFF = "Goal: feed the herons. Progress: twenty files read. Decisions: none. Next steps: rest."
+SUMMARY = Reply(HANDOFF)
 
 
-def order(scene, *arguments):
+def answer_with(scene, answer):
+    """Digests are asked for with the agent's tools, and `bili compact`'s summary without."""
+    digest = scene.simulator.summariser
+    scene.simulator.summariser = lambda prompt: digest(prompt) if prompt.tools else answer
+
+
+def handoff_requests(scene):
+    return [prompt for prompt in scene.simulator.summaries if not prompt.tools]
+
+
+def order(scene, *arguments, answer=SUMMARY):
+    answer_with(scene, answer)
     placed = scene.bili.command("compact", scene.client.headers["x-acp-session"], *arguments)
     assert "will be compacted" in placed.stdout, placed.stderr
 
@@ -22,9 +35,9 @@ def test_the_next_request_is_folded_under_a_summary(scene):
     scene.bury("Keep port 48113.", files=20)
     order(scene, "--instructions", "Dwell on the herons.")
 
-    assert scene.ask("Go on.", Reply(HANDOFF), read("a.txt")) == "Done."
+    assert scene.ask("Go on.", read("a.txt")) == "Done."
 
-    asked, folded, later = scene.prompts[-3:]
+    [asked], (folded, later) = handoff_requests(scene), scene.prompts[-2:]
     assert asked.said[-1].startswith("<bili-summarize") and "Dwell on the herons." in asked.said[-1]
     assert "file0.txt" in asked.said[-2] and not asked.tools
     assert HANDOFF in folded.text and "Keep port 48113." in folded.text and contents("file19.txt", 3000) in folded.text
@@ -36,9 +49,9 @@ def test_the_next_request_is_folded_under_a_summary(scene):
 @pytest.mark.parametrize("answer", [Failure(500), Reply(HANDOFF, cut=True), Reply(HANDOFF, truncated=True), Reply("")])
 def test_a_summary_that_fails_or_is_cut_leaves_a_trail(scene, answer):
     scene.bury(files=7)
-    order(scene)
+    order(scene, answer=answer)
 
-    assert scene.ask("Go on.", answer) == "Done."
+    assert scene.ask("Go on.") == "Done."
 
     assert blocks_in(scene.last) and "Goal: feed" not in scene.last.text and "Read file0.txt" in scene.last.text
     assert any("left a trail" in problem for problem in scene.bili.stats()["problems"])
@@ -50,10 +63,13 @@ def test_the_prompt_can_be_replaced_and_a_cheaper_model_named(start_bili, strict
     scene.bury(files=7)
     assert "will be compacted" in scene.bili.command("compact").stdout
 
-    scene.ask("Go on.", Reply(HANDOFF))
+    answer_with(scene, Reply(HANDOFF))
 
-    assert [prompt.model for prompt in scene.prompts[-2:]] == [cheaper, dialect.model]
-    assert scene.prompts[-2].said[-1] == "<bili-summarize>\nBe brief.\n</bili-summarize>"
+    scene.ask("Go on.")
+
+    [asked] = handoff_requests(scene)
+    assert (asked.model, scene.last.model) == (cheaper, dialect.model)
+    assert re.fullmatch(r'<bili-summarize words="\d+">\nBe brief.\n</bili-summarize>', asked.said[-1])
 
 
 def test_with_nothing_to_fold_no_summary_is_asked_for(scene):
@@ -62,4 +78,4 @@ def test_with_nothing_to_fold_no_summary_is_asked_for(scene):
 
     scene.ask("Go on.")
 
-    assert len(scene.prompts) == 2
+    assert len(scene.prompts) == 2 and not scene.simulator.summaries

@@ -26,8 +26,11 @@ def errand(scene, system, text, *replies):
 @only_chat
 def test_a_request_for_a_title_is_not_archived(scene):
     errand(scene, "You are a title generator. You output ONLY a thread title.", "Name the quokka's chat.")
+    assert "Name the quokka" in scene.last.text
+    scene.ask("Feed the quokka.")
 
-    assert "Name the quokka" not in scene.bili.command("search", "quokka").stdout
+    found = scene.bili.command("search", "quokka").stdout
+    assert "Feed the quokka" in found and "Name the quokka" not in found
 
 
 def written_out(history):

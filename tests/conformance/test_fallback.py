@@ -16,7 +16,7 @@ def test_a_refused_fold_gives_way_to_the_last_accepted_view(scene):
 
     assert scene.bury(files=11) == "Done."
 
-    assert sum(FOLDED in prompt.text for prompt in scene.prompts) == 1
+    assert 1 <= sum(FOLDED in prompt.text for prompt in scene.prompts) <= 2  # with its quotes in either form
     assert_views_only_grow([prompt for prompt in scene.prompts if FOLDED not in prompt.text])
     assert any("last accepted view" in problem for problem in scene.bili.stats()["problems"])
 
@@ -36,6 +36,7 @@ def test_an_error_that_is_not_bilis_reaches_the_client_and_changes_nothing(scene
 
     with pytest.raises(Refused, match="no such model"):
         scene.client.ask("Go on.")
+    scene.simulator.rejections.clear()  # the client's own bytes were tried too, with thinking that is bound to a view
 
     scene.simulator.model = scene.script
     scene.client.go_on()
@@ -70,5 +71,6 @@ def test_going_back_to_a_view_does_not_count_as_a_fold(scene):
 
     with pytest.raises(Refused, match="credit balance"):
         scene.client.ask("Go on.")
+    scene.simulator.rejections.clear()  # the client's own bytes were tried too, with thinking that is bound to a view
 
     assert not blocks_in(scene.last) and scene.bili.stats()["folds"] == folds

@@ -50,7 +50,8 @@ def test_a_client_is_kept_alive_while_a_summary_is_written(shared_bili):
     def check(scene):
         scene.bury(files=6)
         shared_bili.command("compact", scene.client.headers["x-acp-session"])
-        scene.script.add(Reply("Goal: wait.", delay=(release := Event())))
+        release = Event()
+        scene.simulator.summariser = lambda _: Reply("Goal: wait.", delay=release)
         read_once_kept_alive(scene, release)
         assert "Goal: wait." in scene.last.text
 

@@ -24,8 +24,8 @@ def scene(bili, strict):
     scene.client.base = scene.client.base.replace("/bili/", f"/bili/~{launch}/")
     scene.told = lambda: " ".join(bili.proxy.finish(launch)["problems"])
     yield scene
-    # The provider may refuse thinking that is bound to another view. bili then sends the request without it.
-    strict.rejections[:] = [rejection for rejection in strict.rejections if "signature" not in rejection]
+    # The provider may refuse thinking that is bound to another view, or that ends a reply. bili then leaves it out.
+    strict.rejections[:] = [rejection for rejection in strict.rejections if "thinking" not in rejection]
 
 
 @pytest.mark.parametrize("stage", ["outline", "identify", "store", "plan", "splice", "read a reply"])
@@ -102,4 +102,4 @@ def test_a_failure_after_the_reply_is_only_logged(scene):
     with scene.bili.bug_in("account"):
         assert scene.ask("Begin.", read("a.txt")) == "Done."
 
-    assert "background work failed" in (scene.bili.proxy.data / "bili.log").read_text()
+    assert "cannot enter a round in the ledger" in (scene.bili.proxy.data / "bili.log").read_text()

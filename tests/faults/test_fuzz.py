@@ -12,13 +12,12 @@ from bili_mitm.config import Compress, Config
 from bili_mitm.conversations import identity
 from bili_mitm.engine.pipeline import Engine, Origin
 from bili_mitm.models import counting
-from bili_mitm.proxy.turns.passage import Passage
 from bili_mitm.replay import batch
 from bili_mitm.simulator import Call, Reply
 from bili_mitm.tools.scope import ToolError
 from bili_mitm.wires import wire_for
-from bili_mitm.wires.overflow import overflow
 from bili_mitm.wires.rawjson import MALFORMED
+from bili_mitm.wires.refusals import classify
 from tests.clients import Anthropic, Responses
 from tests.faults.mutation import mutated, mutated_line
 from tests.replay.logs import PIXEL, WRITERS
@@ -70,7 +69,7 @@ def test_a_history_with_a_damaged_item_is_stored_and_folded(wire, strict, engine
             continue
         assert turn.problems == [], caplog.text
         with suppress(*MALFORMED):
-            assert isinstance(json.loads(turn.body()), dict)
+            assert isinstance(json.loads(turn.attempt.body), dict)
             folded += bool(turn.layout.blocks)
     assert folded > 15
 
@@ -106,11 +105,11 @@ def test_a_damaged_stream_passes_byte_for_byte_unless_it_hides_a_call(dialect, s
     wire, sound, failures = wire_for(client.path()), client.post().text, []
     for random in seeds(100):
         stream, reply, step = mutated_line(sound, random, "data: ").encode(), wire.reply(hidden), random.randint(5, 900)
-        passage = Passage(reply, wire.names_events, lambda *failure: failures.append(failure))
+        passing = wire.stream(reply, lambda *failure: failures.append(failure))
         reply.begin()
 
-        passed = b"".join(passage.feed(stream[at : at + step]) for at in range(0, len(stream), step))
-        passed += passage.closing()
+        passed = b"".join(passing.feed(stream[at : at + step]) for at in range(0, len(stream), step))
+        passed += passing.closing()
 
         assert passed if hidden else passed == stream
     assert [error for _, error in failures if not isinstance(error, MALFORMED)] == []
@@ -141,7 +140,7 @@ def test_no_text_takes_quadratic_time(unit, strict, engine):
 
     assert turn.layout.blocks and not turn.problems
     assert identity.ending_of([wire.item(json.dumps({"role": "assistant", "content": text}).encode())])
-    assert overflow(413, text)
+    assert classify(413, text)
 
 
 @pytest.mark.parametrize("writer", WRITERS)

@@ -3,7 +3,10 @@
 import json
 import socket
 import struct
+from contextlib import closing
+from http.client import HTTPConnection
 from threading import Event
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
@@ -52,6 +55,7 @@ def test_errors_keep_their_status_headers_and_body_and_change_no_view(scene):
         assert headers.items() <= response.headers.items()
         assert len(scene.prompts) == 1 or status == 413  # for that, smaller views are tried first
 
+    scene.simulator.rejections.clear()  # after a 413, the client's own bytes were tried too
     scene.simulator.model = scene.script
     scene.client.go_on()
     assert blocks_in(scene.last) == blocks_in(before)
@@ -60,14 +64,20 @@ def test_errors_keep_their_status_headers_and_body_and_change_no_view(scene):
 
 @pytest.mark.parametrize("silence", ["delay", "pause"])
 def test_a_stall_lasts_until_the_client_gives_up(scene, silence):
-    scene.script.add(Reply("Never.", **{silence: Event()}))
+    asked = Event()
+    scene.script.add(lambda _: asked.set() or Reply("Never.", **{silence: Event()}))
     client = scene.client
     client.history.append(client.user("Begin."))
 
-    with pytest.raises(httpx.ReadTimeout):
-        HTTP.post(client.base + client.path(), json=client.body(), timeout=httpx.Timeout(PATIENCE, read=0.2))
+    address, body = urlsplit(client.base + client.path()), json.dumps(client.body())
+    connection = HTTPConnection(address.netloc, timeout=0.2)
 
-    assert scene.simulator.hung_up.wait(PATIENCE) or not scene.prompts
+    connection.request("POST", f"{address.path}?{address.query}", body, {"content-type": "application/json"})
+    assert asked.wait(PATIENCE)
+    with closing(connection), pytest.raises(TimeoutError):
+        connection.getresponse().read()
+
+    assert scene.simulator.hung_up.wait(PATIENCE)
 
 
 @pytest.mark.parametrize("is_reset", [False, True])

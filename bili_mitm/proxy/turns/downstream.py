@@ -12,6 +12,8 @@ BEATS_BEFORE_HEADERS = 3
 
 
 class Downstream:
+    """The client's side of a turn."""
+
     def __init__(self, client: web.Request) -> None:
         self.client = client
         self.response: web.StreamResponse | None = None  # once the stream is under way
@@ -30,7 +32,7 @@ class Downstream:
             await self.response.write(frames)
 
     @asynccontextmanager
-    async def kept_alive(self, frame: bytes, holding: Callable[[], bool]) -> AsyncIterator[None]:
+    async def kept_alive(self, content_type: str, frame: bytes, holding: Callable[[], bool]) -> AsyncIterator[None]:
         """Only bili's own silence is covered, so a provider's stall looks to the client as it would without bili."""
 
         async def beat() -> None:
@@ -39,7 +41,7 @@ class Downstream:
                     await asyncio.sleep(BEAT_SECONDS)
                     self._silent += 1
                     if holding() and (self.response is not None or self._silent >= BEATS_BEFORE_HEADERS):
-                        await self.open(web.StreamResponse(headers={"content-type": "text/event-stream"}))
+                        await self.open(web.StreamResponse(headers={"content-type": content_type}))
                         await self.write(frame)
 
         beating = asyncio.create_task(beat())

@@ -4,12 +4,10 @@ from dataclasses import dataclass, field, replace
 
 from mitmproxy import http
 
-from bili_mitm.accounting.prices import provider_of, tariff_for
-from bili_mitm.archive.spending import Kind
+from bili_mitm.accounting.accounts import Account
 from bili_mitm.engine.pipeline import Engine
 from bili_mitm.proxy.transport import bodies
 from bili_mitm.proxy.transport.forwarding import ModelRequest
-from bili_mitm.proxy.turns.question import read_reply
 from bili_mitm.wires.base import Usage
 from bili_mitm.wires.splitter import Splitter
 
@@ -30,19 +28,19 @@ class Copy:
 
 @dataclass
 class Observed:
+    """A request under passthrough, with the copies of what was sent and received."""
+
     request: ModelRequest  # without its body
     sent: Copy = field(default_factory=Copy)
     received: Copy = field(default_factory=Copy)
 
     def enter(self, response: http.Response, engine: Engine) -> Usage:
-        """Put the reply's bill in the ledger, where it is also that of the agent alone."""
+        """Put the reply's bill in the ledger, where it is also the baseline's."""
         request = replace(self.request, body=bytes(self.sent.data))
         wire, read = request.read(Splitter())
         answer = bodies.decoded(bytes(self.received.data), response.headers.get("content-encoding", "").lower())
-        usage = read_reply(wire, answer).usage
+        usage = wire.read_reply(answer).usage
         if usage.input:
-            settings = request.caller.config.compress_for(request.url, read.model)
-            bill = tariff_for(read.model, settings, cache_for_an_hour=read.cache_for_an_hour).bill(usage)
-            bills = {Kind.AGENT: bill, Kind.ALONE: bill}
-            engine.archive.spending.add(CONVERSATION, provider_of(request.url), read.model, bills)
+            account = Account(engine.archive, CONVERSATION, request.url, request.caller.config, read.cache_for_an_hour)
+            account.unchanged(read.model, usage)
         return usage

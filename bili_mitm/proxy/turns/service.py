@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import lru_cache, partial
 from pathlib import Path
@@ -18,52 +18,55 @@ from bili_mitm.accounting import stats
 from bili_mitm.archive import Archive
 from bili_mitm.config import Config
 from bili_mitm.daemon.launch import Tally
-from bili_mitm.engine.causes import cause
-from bili_mitm.engine.hidden import CANNOT_RUN
-from bili_mitm.engine.keeper import Keeper
+from bili_mitm.engine import events, fail_open
+from bili_mitm.engine.fail_open import LastViews
 from bili_mitm.engine.pipeline import Engine, Origin
-from bili_mitm.engine.rescue import Rescue
-from bili_mitm.errors import BiliError
-from bili_mitm.models import counting
+from bili_mitm.engine.turn import CANNOT_RUN
+from bili_mitm.errors import BiliError, cause
+from bili_mitm.models import catalog, counting
 from bili_mitm.proxy.launches import report
 from bili_mitm.proxy.transport.bodies import TooLarge
-from bili_mitm.proxy.transport.forwarding import ModelRequest, error_response, pipe
-from bili_mitm.proxy.turns.calls import Calls
+from bili_mitm.proxy.transport.forwarding import ModelRequest, error_response, gather, pipe, whole_like
+from bili_mitm.proxy.turns.driver import Driver
+from bili_mitm.proxy.turns.mcp_calls import McpCalls
 from bili_mitm.proxy.turns.passthrough import Observed
-from bili_mitm.proxy.turns.rounds import Rounds
-from bili_mitm.proxy.turns.unaided import send_unaided
-from bili_mitm.proxy.turns.worker import Worker
+from bili_mitm.proxy.turns.worker import EngineSupervisor, Worker
 from bili_mitm.tools import mcp
 from bili_mitm.tools.scope import ToolError
-from bili_mitm.wires.base import Declined, Purpose
+from bili_mitm.wires.base import Declined, Purpose, Request, Wire
+from bili_mitm.wires.refusals import Reason, classify
 from bili_mitm.wires.splitter import Splitter
 
 log = logging.getLogger(__name__)
 INDEX_AFTER = 0.25  # seconds: indexing waits for the model to be at work
+INDEX_PAUSE = 0.01  # seconds between its slices, so that the worker is mostly free
 CATCH_UP_SECONDS = 2
 
-type Prepared = tuple[Rounds, bytes] | bytes  # a turn and its first body, or only a body, whose reply passes untouched
+type Prepared = tuple[Driver, events.DriverCommand] | bytes  # a turn, or a body whose reply passes untouched
 
 
 class Service:
+    """One tenant's engine, behind the event loop."""
+
     def __init__(self, data_dir: Path) -> None:
         self.total = Tally()
+        self.background: set[asyncio.Task[None]] = set()  # the summary requests under way
         self._data_dir = data_dir
         self._worker, self._splitter = Worker(), Splitter()
         count = counting.Counter()
         count.load_in_background(data_dir)
+        catalog.load_in_background()
         self._news: list[str] = []  # of the archive, for whoever sends the next request
-        self._keeper, self._rescue = Keeper(data_dir, count, self._news.append), Rescue()
+        self._supervisor, self._last_views = EngineSupervisor(data_dir, count, self._news.append), LastViews()
         # A branch's number means nothing in the archive that has replaced a damaged one.
         self._memories: dict[int | None, Engine] = {}
-        self._calls = lru_cache(maxsize=1)(Calls)
-        self._digesting: set[asyncio.Task[None]] = set()
+        self._calls = lru_cache(maxsize=1)(McpCalls)
         self._indexing: asyncio.Task[None] | None = None
-        self._worker.later(self._keeper.engine)
+        self._worker.later(self._supervisor.engine)
 
     def accept(self, request: ModelRequest) -> Handler:
         """The engine starts at once, while the request is still on its way to the handler."""
-        return partial(self._answer, request, self._worker.start(self._keeper.run, partial(self._begin, request)))
+        return partial(self._answer, request, self._worker.start(self._supervisor.run, partial(self._begin, request)))
 
     async def _answer(
         self, request: ModelRequest, prepared: Future[Prepared], client: web.Request
@@ -72,7 +75,7 @@ class Service:
         for tally in tallies:
             tally.requests += 1
         try:
-            return await self._send(request, await asyncio.wrap_future(prepared), client, tallies)
+            return await self._send(request, await asyncio.wrap_future(prepared), client)
         except Declined as declined:
             for tally in tallies:
                 tally.requests -= 1  # the client sends it again in another form
@@ -88,59 +91,76 @@ class Service:
             problem = f"bili could not handle a request ({cause(error)}), and "
         finally:
             report(tallies, [self._news.pop(0) for _ in range(len(self._news))])
-        return await send_unaided(
-            request, client, self._worker, self._rescue, lambda remedy: report(tallies, [problem + remedy])
-        )
+        return await self._fail_open(request, client, lambda remedy: report(tallies, [problem + remedy]))
 
-    async def _send(
-        self, request: ModelRequest, prepared: Prepared, client: web.Request, tallies: Sequence[Tally]
-    ) -> web.StreamResponse:
+    async def _send(self, request: ModelRequest, prepared: Prepared, client: web.Request) -> web.StreamResponse:
         if isinstance(prepared, bytes):
             async with await request.send(prepared, {}) as upstream:
                 return await pipe(upstream, client)
-        rounds, body = prepared
-        turn = rounds.turn
         if not self._indexing or self._indexing.done():
             self._indexing = asyncio.create_task(self._index())
-        try:
-            response = await rounds.run(body, client)
-            self._digesting.add(task := asyncio.create_task(rounds.ask_for_digest(tallies)))
-            task.add_done_callback(self._digesting.discard)
-            return response
-        finally:
-            self._worker.later(rounds.count, tallies)
-            self._worker.later(self._rescue.note, turn)
-            self._worker.later(turn.study)
-            report(tallies, turn.problems)
-            for tally in tallies:
-                tally.folds += turn.folds
+        driver, command = prepared
+        return await driver.run(command, client, self.background)
 
     def _begin(self, request: ModelRequest, engine: Engine) -> Prepared:
         wire, read = request.read(self._splitter)
         caller = request.caller
-        caller.tally.subscription |= read.subscription
         if read.purpose is Purpose.OTHER or not read.items:
             completed = engine.completed(wire, read) if read.continues else None
             return request.encoded(completed)
         memory = caller.memory if self._memories.setdefault(caller.memory, engine) is engine else None
         project = caller.project or (wire.folder(read) if caller.agent else "")
-        origin = Origin(request.url, request.headers, caller.config, caller.agent, project, memory)
-        rounds = Rounds(request, engine.begin(wire, read, origin), self._worker)
-        self._calls(engine).expect(rounds.turn, rounds.reply, caller.pid)
-        return rounds, rounds.prepare()
+        origin = Origin(request.url, request.headers, caller.config, caller.agent, project, memory, caller.window)
+        runner = engine.begin(wire, read, origin)
+        if runner.branch and read.purpose is Purpose.TURN and not read.parent_hint:
+            caller.conversation = runner.branch.conversation
+        driver = Driver(request, runner, self._worker, (self.total, caller.tally), self._last_views)
+        self._calls(engine).expect(runner.turn.snapshot, driver.reply, caller.pid)
+        return driver, driver.encoded(runner.command)
+
+    async def _fail_open(
+        self, request: ModelRequest, client: web.Request, tell: Callable[[str], None]
+    ) -> web.StreamResponse:
+        """Without the engine: the last view, the original, and the original without thinking that was refused."""
+
+        def made(make: Callable[[Wire, Request], bytes | None]) -> bytes | None:
+            try:
+                body = make(*request.read(Splitter()))
+            except Exception as error:
+                log.warning("cannot change the request (%s)", cause(error))
+                return None
+            return request.encoded(body) if body else None
+
+        view = await self._worker.run(made, self._last_views.body_for)
+        tries = [(view, "sent the last view with the new messages")] if view else []
+        tries.append((request.body, "sent it unchanged"))
+        while True:
+            body, remedy = tries.pop(0)
+            async with await request.send(body, {}) as upstream:
+                if upstream.status < 400:
+                    tell(remedy)
+                    return await pipe(upstream, client)
+                error = await gather(upstream)
+            refusal = classify(upstream.status, error.decode(errors="replace"))
+            if body is request.body and refusal and refusal.reason is Reason.THINKING_INVALID:
+                bare = await self._worker.run(made, fail_open.original_without_thinking)
+                tries = [(bare, "sent it without the model's earlier thinking")] if bare else []
+            if not (refusal and tries):
+                tell(remedy)
+                return whole_like(upstream, error)
 
     async def _index(self) -> None:
         """A little at a time, so that requests get their turn in between. A search finishes what is left."""
         await asyncio.sleep(INDEX_AFTER)
         try:
-            while await self._worker.run(lambda: self._keeper.engine().archive.search.index_some()):
-                pass
+            while await self._worker.run(lambda: self._supervisor.engine().search.index_some()):
+                await asyncio.sleep(INDEX_PAUSE)
         except Exception as error:
             log.error("cannot index the archive (%s)", cause(error))
 
     async def call_tool(self, name: str, arguments: dict[str, Any], meta: dict[str, Any]) -> dict[str, Any]:
         try:
-            return await self._worker.run(lambda: self._calls(self._keeper.engine()).answer(name, arguments, meta))
+            return await self._worker.run(lambda: self._calls(self._supervisor.engine()).answer(name, arguments, meta))
         except ToolError as error:
             return mcp.result(str(error), error=True)
         except Exception as error:
@@ -151,7 +171,7 @@ class Service:
     def observe(self, observed: Observed, response: http.Response) -> None:
         def enter() -> None:
             try:
-                used = observed.enter(response, self._keeper.engine()).input
+                used = observed.enter(response, self._supervisor.engine()).input
             except Exception as error:
                 report(tallies, [f"bili could not read the usage of a request that it passed on ({cause(error)})"])
                 return
@@ -170,7 +190,7 @@ class Service:
                 return stats.read(archive, config).public()
 
         try:
-            await self._worker.run(self._keeper.engine)  # by then, every round that has ended is entered
+            await self._worker.run(self._supervisor.engine)  # by then, every round that has ended is entered
             return await asyncio.to_thread(read)
         except Exception as error:
             log.warning("cannot read what was spent (%s)", cause(error))
@@ -183,7 +203,7 @@ class Service:
     async def close(self) -> None:
         if self._indexing:
             self._indexing.cancel()
-        for task in self._digesting:
+        for task in self.background:
             task.cancel()
-        self._worker.later(self._keeper.close)
+        self._worker.later(self._supervisor.close)
         await self._worker.close()

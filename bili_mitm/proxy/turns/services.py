@@ -16,6 +16,11 @@ class Services:
             self._open[tenant] = Service(access_tokens.folder(tenant))
         return self._open[tenant]
 
+    @property
+    def busy(self) -> bool:
+        """Whether a summary request is under way, whose agent may have gone."""
+        return any(service.background for service in self._open.values())
+
     async def close(self) -> None:
         for service in self._open.values():
             await service.close()

@@ -1,0 +1,154 @@
+"""Runs a turn on the archive: it carries out the commands that store and look up, and hands the rest to the driver."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from bili_mitm.accounting.accounts import Account
+from bili_mitm.accounting.baseline import Round
+from bili_mitm.conversations import identity
+from bili_mitm.conversations.branches import Branch, Branches, Setting, place_of
+from bili_mitm.engine import events, planning
+from bili_mitm.engine.events import ArchiveCommand, Done, DriverCommand, Event, Stale, Stored
+from bili_mitm.engine.turn import Turn
+from bili_mitm.folding import evidence
+from bili_mitm.folding.layout import Layout
+from bili_mitm.folding.shape import Shape
+from bili_mitm.items import Answer, hashed
+from bili_mitm.tools import dispatch
+from bili_mitm.tools.scope import Scope, ToolError
+from bili_mitm.wires.base import Purpose
+
+UNREACHABLE = "bili's archive cannot be reached just now. Go on without it."
+
+
+@dataclass
+class Runner:
+    """A turn with its branch. Its methods use the archive, so they all run on the archive's thread."""
+
+    turn: Turn
+    branches: Branches
+    branch: Branch | None  # None if the request is not stored
+    account: Account | None  # None if nothing is to be entered in the ledger
+    summarised: int | None = None
+    tokens: Counter[str] = field(default_factory=Counter)  # `sent` to the provider, and by the `baseline`
+    command: DriverCommand = field(init=False)  # the one that awaits its event
+    _claimed: bool = False
+
+    def __post_init__(self) -> None:
+        self.handle(None)
+
+    def handle(self, *told: Event | None) -> DriverCommand:
+        """Give the turn these events in order. Returns the command that follows the last."""
+        for event in told:
+            command = self.turn.handle(event)
+            while not isinstance(command, DriverCommand):
+                try:
+                    result = self._carry_out(command)
+                except Exception as error:
+                    result = events.Failed(error)
+                command = self.turn.handle(result)
+            self.command = command
+        if self.branch and isinstance(self.command, events.Send):
+            self.branch.setting = self._setting()
+        if self.branch and isinstance(self.command, events.Finish) and self._claimed:
+            self.branches.summarising.discard(self.branch.id)
+        return self.command
+
+    def _setting(self) -> Setting:
+        attempt = self.turn.attempt
+        return Setting(attempt.shape.preamble, attempt.estimated_budget, planning.plan_context(attempt))
+
+    def study(self) -> None:
+        """Prepare for the next fold, once the client has its reply."""
+        if self.branch and self.turn.snapshot.request.purpose is Purpose.TURN:
+            evidence.study(self.turn.snapshot.history, self.turn.snapshot.new_from)
+
+    def _carry_out(self, command: ArchiveCommand) -> Event:
+        match command:
+            case events.CallTool(call):
+                return self._call_tool(call.name, call.arguments)
+            case events.Record(sent):
+                self._record(sent)
+            case events.RecordSummary(model, usage):
+                self.tokens["sent"] += usage.input
+                if self.account:
+                    self.account.summary(model, usage)
+            case _:
+                assert self.branch
+                return self._change_branch(self.branch, command)
+        return Done()
+
+    def _change_branch(self, branch: Branch, command: ArchiveCommand) -> Event:
+        match command:
+            case events.Store(layout, version):
+                self.branch, stored = self.branches.swap_layout(branch.id, layout, version)
+                return (Stored if stored else Stale)(self.branch.layout, self.branch.version)
+            case events.StoreRounds():
+                with self.branches.writing(branch):
+                    self._store_rounds(branch, command)
+            case events.StoreReply(items, _, complete):
+                wire = self.turn.snapshot.wire
+                if self.summarised and complete and (ending := identity.ending_of(list(map(wire.item, items)))):
+                    with self.branches.writing(branch):
+                        self.branches.archive.views.add_handoff(self.summarised, ending)
+            case events.Learn(calibration, accepted):
+                branch.calibration, branch.accepted = calibration, accepted or branch.accepted
+            case events.ClaimSummary(version):
+                if branch.id in self.branches.summarising or branch.version != version:
+                    return Stale(branch.layout, branch.version)
+                self.branches.summarising.add(branch.id)
+                self._claimed = True
+            case events.WithdrawOrder(order):
+                self.branches.archive.views.withdraw_order(order)
+        return Done()
+
+    def _store_rounds(self, branch: Branch, command: events.StoreRounds) -> None:
+        wire, archive = self.turn.snapshot.wire, self.branches.archive
+        place = place_of(wire.name, self.turn.snapshot.history.entries)
+
+        def stored(items: Sequence[bytes]) -> list[int]:
+            hashes = (hashlib.sha256(raw).digest() for raw in items)
+            return archive.store.add_originals(branch.id, wire.name, list(zip(hashes, items, strict=True)))
+
+        if not command.final:  # a mark, so that a reply cut short is not taken for an ordinary one
+            archive.views.add_rounds(branch.conversation, place, 0, [])
+            return
+        echo = hashed(wire.echo_key([wire.item(raw) for raw in command.rounds], command.hidden))
+        archive.views.add_rounds(branch.conversation, place, echo, stored(command.rounds))
+        if command.ids:
+            archive.views.add_continuation(branch.conversation, command.ids[0], command.ids[-1], stored(command.owed))
+
+    def _record(self, sent: Round) -> None:
+        """With no usage to go by, the baseline is as much of the history as fits the window."""
+        self.tokens["sent"] += sent.usage.input or int(sent.view * sent.scale)
+        if not sent.usage.input:
+            self.tokens["baseline"] += min(int(sent.history * sent.scale), sent.window) * sent.first
+        elif self.account and self.branch:
+            self.tokens["baseline"] += self.account.round(sent, self.branch.id)
+        else:
+            self.tokens["baseline"] += sent.usage.input
+
+    def _call_tool(self, name: str, arguments: Any) -> events.ToolCalled:
+        if not (self.branch and self.turn.branch):
+            return events.ToolCalled(Answer(UNREACHABLE))
+        try:
+            return events.ToolCalled(
+                *run_tool(self.branches, self.branch, self.turn.shape, self._setting(), name, arguments)
+            )
+        except ToolError as error:
+            return events.ToolCalled(Answer(str(error)))
+
+
+def run_tool(
+    branches: Branches, branch: Branch, shape: Shape, setting: Setting, name: str, arguments: Any
+) -> tuple[Answer, Layout | None]:
+    """A tool's answer, and the layout that it asks for, which is not stored yet. Raises ToolError."""
+    archive, asked = branches.archive, list[Layout]()
+    context = replace(setting.context, next_block=archive.store.next_block(branch.conversation))
+    scope = Scope(
+        archive, archive.store.lineage(branch.id), shape, setting.budget, context, asked.append, branches.search
+    )
+    return dispatch.run(scope, name, arguments), asked[-1] if asked else None

@@ -1,0 +1,271 @@
+"""Drives a turn over HTTP: carries out its commands for the provider and the client, and tells it what came of them.
+
+It decides nothing. The turn runs on the worker, and the driver waits for it only where the client needs its answer:
+an ordinary reply is passed on at once, and the turn hears of it afterwards.
+"""
+
+import asyncio
+import json
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from aiohttp import ClientError, ClientResponse, web
+
+from bili_mitm.daemon.launch import Tally
+from bili_mitm.engine import compaction_trigger
+from bili_mitm.engine.events import (
+    Accepted,
+    Ask,
+    DigestArrived,
+    DriverCommand,
+    Emit,
+    Emitted,
+    Event,
+    Refused,
+    ReplyEnded,
+    Send,
+)
+from bili_mitm.engine.fail_open import LastViews
+from bili_mitm.engine.runner import Runner
+from bili_mitm.engine.turn import failure
+from bili_mitm.proxy.launches import report
+from bili_mitm.proxy.transport.forwarding import ModelRequest, cut, gather, headers_of, pipe, response_like, whole_like
+from bili_mitm.proxy.turns.downstream import Downstream
+from bili_mitm.proxy.turns.worker import Worker
+from bili_mitm.wires import rawjson
+from bili_mitm.wires.base import Purpose, Reply
+from bili_mitm.wires.rawjson import MALFORMED, Json
+from bili_mitm.wires.refusals import Reason, classify
+
+log = logging.getLogger(__name__)
+NO_ANSWER = Refused(502)  # the provider could not be reached, or the client has gone
+
+type Outcome = web.StreamResponse | DriverCommand  # the client's response, or what to do next
+type Events = Callable[[], Sequence[Event]]  # made on the worker, since reading a reply's items takes time
+
+
+class Driver:
+    """One turn's requests to the provider, and the one reply that its client sees."""
+
+    downstream: Downstream  # once it runs
+
+    def __init__(
+        self, request: ModelRequest, runner: Runner, worker: Worker, tallies: Sequence[Tally], last_views: LastViews
+    ) -> None:
+        self._request, self._runner, self._worker = request, runner, worker
+        self._tallies, self._last_views = tallies, last_views
+        snapshot, caller = runner.turn.snapshot, request.caller
+        self._wire, self._read = snapshot.wire, snapshot.request
+        self.reply = self._wire.reply(frozenset())
+        self._usage_to_report = compaction_trigger.usage_to_report(
+            snapshot, caller.agent, request.headers, caller.config.max_history_bytes
+        )
+        self._overstated = False
+        self._owed: Events | None = None  # what the turn is to hear if the request ends here
+        self._finished = False
+        self._told = self._folds = 0  # how many of the turn's problems and folds are in the tallies
+
+    def step(self, told: Events) -> DriverCommand:
+        """The turn's next command. Runs on the worker."""
+        try:
+            return self.encoded(self._runner.handle(*told()))
+        finally:
+            self._count()
+
+    def encoded(self, command: DriverCommand) -> DriverCommand:
+        """The command with its body encoded as the client's was. Runs on the worker."""
+        if isinstance(command, Send | Ask):
+            return replace(command, body=self._request.encoded(command.body))
+        return command
+
+    async def run(
+        self, command: Outcome, client: web.Request, background: set[asyncio.Task[None]]
+    ) -> web.StreamResponse:
+        """Carry out commands until the client has its response. A summary request goes on in the background."""
+
+        def holding() -> bool:
+            return self._read.stream and bool(isinstance(command, Ask) or self.reply.joining or self.reply.withheld)
+
+        self.downstream, self._background = Downstream(client), background
+        try:
+            async with self.downstream.kept_alive(self._wire.framing.content_type, self._read.keepalive, holding):
+                while not isinstance(command, web.StreamResponse):
+                    if isinstance(command, Ask):
+                        command = await self._tell(await self._ask(command))
+                    elif isinstance(command, Send):
+                        command = await self._send(command)
+                    else:
+                        assert isinstance(command, Emit) and command.error
+                        command = await self._emit_error(command.error)
+                return command
+        finally:
+            self._finish()
+
+    async def _tell(self, told: Events) -> DriverCommand:
+        self._owed = None
+        command = await self._worker.run(self.step, told)
+        self._owed = (lambda: [Emitted(self._overstated)]) if isinstance(command, Emit) else None
+        return command
+
+    async def _ask(self, ask: Ask) -> Events:
+        reply: Reply | None = None
+        try:
+            async with asyncio.timeout(ask.patience), await self._request.send(ask.body, {}, ask.url) as upstream:
+                answer = await gather(upstream)
+            if upstream.status == 200:
+                reply = await self._worker.run(self._wire.read_reply, answer)
+            else:
+                log.warning("The provider answered a summary request with HTTP %d", upstream.status)
+        except Exception as error:
+            log.warning("A summary request failed (%s)", type(error).__name__)
+        return lambda: [DigestArrived.of(self._wire, reply)]
+
+    async def _send(self, send: Send) -> Outcome:
+        assert send.body is not None
+        self._owed = lambda: [NO_ANSWER]
+        if send.delay:
+            await asyncio.sleep(send.delay)
+        try:
+            upstream = await self._request.send(send.body, {})
+        except ClientError:
+            if self.downstream.response is None:
+                raise
+            return await self._emit_error(
+                Refused(502, b"bili could not reach the provider for the rest of this reply.")
+            )
+        async with upstream:
+            if upstream.status >= 400:
+                refused = Refused(upstream.status, await gather(upstream), headers_of(upstream))
+                return await self._tell(lambda: [refused])
+            streamed = self._read.stream and self._wire.framing.is_stream(upstream.content_type)
+            if upstream.status != 200 or self._read.purpose is Purpose.COUNT or self._read.stream != streamed:
+                if self.downstream.response is not None:
+                    return await self._emit_error(Refused(502, b"The provider did not stream the rest of this reply."))
+                return await pipe(upstream, self.downstream.client)
+            self.reply.hidden = send.hidden
+            self.reply.begin()
+            self._owed = self._reply_ended
+            return await (self._relay_stream(upstream) if streamed else self._relay_whole(upstream))
+
+    def _reply_ended(self) -> Sequence[Event]:
+        return [Accepted(), ReplyEnded.of(self.reply)]
+
+    async def _after_reply(self) -> Send | None:
+        """The next round, if one follows. It is settled before the client hears of the end, and asks again."""
+        if not (self.reply.joining or self._read.purpose in (Purpose.COMPACTION, Purpose.TRANSCRIPT)):
+            return None
+        try:
+            command = await self._tell(self._reply_ended)
+        except Exception as error:  # the reply ends with what the model has said so far
+            self._failed("finish a request", error)
+            return None
+        return command if isinstance(command, Send) else None
+
+    async def _relay_whole(self, upstream: ClientResponse) -> Outcome:
+        body = await gather(upstream)
+        try:
+            joined = self.reply.whole(json.loads(body))
+        except Exception as error:
+            if not isinstance(error, MALFORMED):
+                self._failed("read a reply", error)
+            return whole_like(upstream, body)
+        if again := await self._after_reply():
+            return again
+        changed = self._overstate(joined) or (joined if self.reply.joining else None)
+        return whole_like(upstream, rawjson.dump(changed) if changed else body)
+
+    async def _relay_stream(self, upstream: ClientResponse) -> Outcome:
+        reply, response = self.reply, await self.downstream.open(response_like(upstream))
+        stream, ended, again = self._wire.stream(reply, self._failed), False, None
+        try:
+            async for chunk in upstream.content.iter_any():
+                passed = stream.feed(chunk)
+                if reply.failure and (refused := self._overflow()):
+                    if isinstance(command := await self._tell(lambda: [refused]), Send):
+                        await self.downstream.write(stream.before_failure)
+                        return command
+                    ended = True
+                if not ended and reply.complete and reply.usage.input:
+                    ended, again = True, await self._after_reply()
+                await self._write(passed, last=ended and not again and not reply.joining)
+            reply.end(announced=False)
+        except ClientError:
+            if not reply.complete:
+                await self.downstream.write(stream.rest())
+                cut(self.downstream.client)
+                return response
+        if again := again or (await self._after_reply() if reply.complete and not ended else None):
+            return again
+        await self._write(stream.closing(), last=True)
+        return response
+
+    def _overflow(self) -> Refused | None:
+        """OpenAI can report an overflow as an event, after it has answered 200."""
+        error, self.reply.failure = json.dumps(self.reply.failure), None
+        refusal = classify(400, error)
+        is_overflow = refusal and refusal.reason is Reason.TOKENS and self._owed == self._reply_ended
+        return Refused(400, error.encode()) if is_overflow and not self.reply.items() else None
+
+    async def _write(self, frames: bytes, *, last: bool) -> None:
+        if self._usage_to_report:
+            frames = self._wire.framing.rewritten(frames, self._overstate)
+        if last:
+            self._finish()
+        await self.downstream.write(frames)
+
+    def _overstate(self, event: Json) -> Json | None:
+        """The event with a usage that makes the agent compact, if that is due. bili itself keeps the true figures."""
+        usage, raised = self.reply.usage, None
+        if not self.reply.truncated and 0 < usage.input < self._usage_to_report - usage.output:
+            with suppress(*MALFORMED):
+                raised = self.reply.overstated(event, self._usage_to_report)
+        self._overstated |= bool(raised)
+        return raised
+
+    async def _emit_error(self, error: Refused) -> web.StreamResponse:
+        if self.downstream.response is None:
+            return web.Response(status=error.status, headers=error.headers, body=error.body)
+        await self.downstream.write(self._wire.error_frame(error.status, error.body.decode(errors="replace")))
+        cut(self.downstream.client)
+        return self.downstream.response
+
+    def _finish(self) -> None:
+        """Have the turn hear how the request ended. No one waits for that, but it comes before any later request."""
+        loop, owed = asyncio.get_running_loop(), self._owed
+
+        def finish() -> None:
+            command = self.step(owed) if owed else None
+            if isinstance(command, Emit):
+                command = self.step(lambda: [Emitted(self._overstated)])
+            if isinstance(command, Ask):
+                loop.call_soon_threadsafe(self._ask_in_background, command)
+            if self._runner.turn.sent:
+                self._last_views.note(self._runner.turn.sent)
+            self._runner.study()
+
+        if not self._finished:
+            self._finished = True
+            self._worker.later(finish)
+
+    def _ask_in_background(self, ask: Ask) -> None:
+        async def asking() -> None:
+            self._worker.later(self.step, await self._ask(ask))
+
+        self._background.add(task := asyncio.create_task(asking()))
+        task.add_done_callback(self._background.discard)
+
+    def _count(self) -> None:
+        """Add to the tallies what the turn has done since the last time."""
+        turn, tokens = self._runner.turn, self._runner.tokens
+        report(self._tallies, turn.problems[self._told :])
+        for tally in self._tallies:
+            tally.folds += turn.folds - self._folds
+            tally.view_tokens += tokens["sent"]
+            tally.alone_tokens += tokens["baseline"]
+        self._told, self._folds = len(turn.problems), turn.folds
+        tokens.clear()
+
+    def _failed(self, task: str, error: Exception) -> None:
+        report(self._tallies, [failure(task, error)])
