@@ -1,5 +1,7 @@
 """Gathers all that another archive needs to carry a conversation on. Ids in a bundle mean nothing outside it."""
 
+from bisect import bisect_right
+from collections import defaultdict
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -7,20 +9,22 @@ from sqlalchemy import Row, Table, select
 
 from bili_mitm.archive import Archive, schema
 from bili_mitm.archive.database import unpack
-from bili_mitm.archive.store import NO_LIMIT, About
+from bili_mitm.archive.store import NO_LIMIT, About, Lineage
+from bili_mitm.archive.subagents import started_by, subagents
 from bili_mitm.archive.views import StoredLayout
 from bili_mitm.folding.layout import Block
-from bili_mitm.search.reach import subagents
 
 Count = Annotated[int, Meta(ge=0, lt=10**12)]
 Seconds = Annotated[float, Meta(ge=0, lt=10**11)]
+Sequence = Annotated[int, Meta(ge=0, le=NO_LIMIT)]  # 0 in a capsule of format 1, which has only times
+Hash = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Name = Annotated[str, Meta(pattern=r"\A[0-9a-f]{8}\Z")]
 
 
 class Rounds(Struct):
     id: int
-    chain: int
-    echo: int
+    chain: Hash
+    echo: Hash
     originals: list[str]
 
 
@@ -29,6 +33,7 @@ class Conversation(Struct):
     about: About
     last_block: Count = 0
     rounds: list[Rounds] = []
+    delegations: list[tuple[Count, int, Count]] | None = None  # each ref, parent and after. None in format 1.
 
 
 class Branch(Struct):
@@ -39,9 +44,12 @@ class Branch(Struct):
     shared: Count = 0
     side: bool = False
     clock: float = 0
-    updated: float = 0
+    updated: Seconds = 0
     layouts: list[tuple[Count, StoredLayout]] = []  # each with the length of the history that it was made for
     handoffs: list[str] = []
+    handoff_refs: list[Sequence] = []
+    started: Sequence = 0
+    sequence: Sequence = 0
 
 
 class Original(Struct):
@@ -51,6 +59,9 @@ class Original(Struct):
     data: str
     tokens: Count | None = None  # None: to be estimated
     rounds: int = 0
+    sequence: Sequence = 0
+    echo: Hash = 0
+    hashes: tuple[Hash, Hash] | None = None  # its key and chain, which the data no longer gives once it is redacted
 
 
 class Folded(Struct):
@@ -75,18 +86,48 @@ def as_bytes(data: str) -> bytes:
 
 
 def family(archive: Archive, conversation: str) -> list[str]:
-    """The conversation, and the subagents that it can search."""
-    lineage = [step for row in branches_of(archive, conversation) for step in archive.store.lineage(row.id)]
-    return [conversation, *sorted(subagents(archive.database, lineage))]
+    """The conversation, and every subagent that it has started or inherited."""
+    inherited = {name for lineage in _lineages(archive, conversation) for name in subagents(archive.database, lineage)}
+    return [conversation, *sorted(inherited.union(started_by(archive.database, conversation)) - {conversation})]
 
 
-def branches_of(archive: Archive, conversation: str) -> list[Row[Any]]:
-    return _rows(archive, schema.branches, conversation=conversation)
+def reaches(archive: Archive, conversation: str, *, full: bool = True) -> dict[int, int]:
+    """The last ref that a conversation needs of each branch: its own, its ancestors' and its subagents'.
+
+    Without `full`, that is only what its newest branch can reach, so nothing that was abandoned.
+    """
+    store = archive.store
+    if full:
+        own = [conversation, *started_by(archive.database, conversation)]
+        lineages = [lineage for member in own for lineage in _lineages(archive, member)]
+    else:
+        head = max(branches_of(archive, conversation), key=lambda row: (not row.side, row.sequence))
+        lineages = [store.lineage(branch) for branch in (head.id, *_summaries_of(archive, head.id))]
+    for lineage in list(lineages):
+        for reached in subagents(archive.database, lineage).values():
+            head_branch, last_ref = reached[0]
+            lineages.append([(branch, min(reach, last_ref)) for branch, reach in store.lineage(head_branch)])
+    found: dict[int, int] = {}
+    for branch, reach in (step for lineage in lineages for step in lineage):
+        found[branch] = max(reach, found.get(branch, 0))
+    return found
+
+
+def _lineages(archive: Archive, conversation: str) -> list[Lineage]:
+    return [archive.store.lineage(row.id) for row in branches_of(archive, conversation)]
+
+
+def _summaries_of(archive: Archive, branch: int) -> list[int]:
+    """The side branches in which the client has had this one summarised, and may be about to go on from."""
+    return [row.id for row in _rows(archive, schema.branches, parent=branch, side=True) if handoffs_of(archive, row.id)]
+
+
+def branches_of(archive: Archive, conversation: str, **where: object) -> list[Row[Any]]:
+    return _rows(archive, schema.branches, conversation=conversation, **where)
 
 
 def about(archive: Archive, conversation: str) -> About:
-    [row] = _rows(archive, schema.conversations, id=conversation)
-    return About(row.wire, row.hint, row.parent_hint, row.agent, row.project, row.title)
+    return archive.store.about(conversation)
 
 
 def blocks_of(archive: Archive, branch: int) -> list[Folded]:
@@ -97,50 +138,58 @@ def layouts_of(archive: Archive, branch: int) -> list[tuple[int, StoredLayout]]:
     return [(row.length, unpack(row.data, StoredLayout)) for row in _rows(archive, schema.layouts, branch=branch)]
 
 
-def handoffs_of(archive: Archive, branch: int) -> list[str]:
-    return [row.ending for row in _rows(archive, schema.handoffs, branch=branch)]
+def handoffs_of(archive: Archive, branch: int) -> list[tuple[str, int]]:
+    return [(row.ending, row.ref) for row in _rows(archive, schema.handoffs, branch=branch)]
 
 
 def entries_of(archive: Archive, branch: int) -> list[Row[Any]]:
     return _rows(archive, schema.entries, branch=branch)
 
 
-def gather(archive: Archive, conversation: str) -> Bundle:
-    """The conversation with its subagents. Of one that it was forked from, only what came before the fork."""
-    own = family(archive, conversation)
-    reaches: dict[int, int] = {}
-    for row in (row for member in own for row in branches_of(archive, member)):
-        for branch, reach in archive.store.lineage(row.id):
-            reaches[branch] = max(reach, reaches.get(branch, 0))
-    bundle = Bundle([], [])
-    for branch in sorted(reaches):
-        _add_branch(archive, bundle, branch, reaches[branch])
+def gather(archive: Archive, conversation: str, *, full: bool = False) -> Bundle:
+    """All that the conversation reaches. With `full`, also what it has abandoned, and its side requests."""
+    limits, bundle = reaches(archive, conversation, full=full), Bundle([], [])
+    for branch in sorted(limits):
+        _add_branch(archive, bundle, branch, limits[branch])
     used = {block for branch in bundle.branches for _, layout in branch.layouts for block in layout.blocks}
-    bundle.blocks = [f for f in bundle.blocks if f.id in used or f.block.last_ref <= reaches[f.branch]]
-    for name in dict.fromkeys([*own, *(branch.conversation for branch in bundle.branches)]):
-        its = {branch.id for branch in bundle.branches if branch.conversation == name}
-        ids = {original.rounds for original in bundle.originals if original.rounds and original.branch in its}
-        ids |= {row.id for row in _rows(archive, schema.rounds, conversation=name) if name in own}  # not echoed yet
+    bundle.blocks = [f for f in bundle.blocks if f.id in used or f.block.newest_ref <= limits[f.branch]]
+    replayed: defaultdict[int, set[int]] = defaultdict(set)
+    for original in bundle.originals:
+        replayed[original.branch].add(original.rounds)
+    own = {conversation, *started_by(archive.database, conversation)}
+    for name in dict.fromkeys([conversation, *(branch.conversation for branch in bundle.branches)]):
+        ids = {row for branch in bundle.branches if branch.conversation == name for row in replayed[branch.id] if row}
+        if name in own:  # one with no echo holds no text: it marks rounds that were cut short
+            ids |= {row.id for row in _rows(archive, schema.rounds, conversation=name) if full or not row.echo}
+        delegations = [
+            (row.ref, row.parent, row.after)
+            for row in _rows(archive, schema.delegations, subagent=name)
+            if row.parent in limits
+        ]
         rounds = [_rounds(archive, row) for row in sorted(ids)]
-        bundle.conversations.append(
-            Conversation(name, about(archive, name), archive.store.next_block(name) - 1, rounds)
-        )
+        last_block = archive.store.next_block(name) - 1
+        bundle.conversations.append(Conversation(name, about(archive, name), last_block, rounds, delegations))
     return bundle
 
 
 def _add_branch(archive: Archive, bundle: Bundle, branch: int, reach: int) -> None:
     # A running proxy only appends, so layouts that are read first refer to nothing that is missed.
     row, layouts = archive.store.branch(branch), layouts_of(archive, branch)
-    entries = [entry for entry in entries_of(archive, branch) if entry.ref <= reach]
-    layouts = [(length, layout) for length, layout in layouts if length <= row.shared + len(entries)]
-    handoffs = handoffs_of(archive, branch) if reach == NO_LIMIT else []
+    blocks, entries = blocks_of(archive, branch), [e for e in entries_of(archive, branch) if e.ref <= reach]
+    if reach != NO_LIMIT:
+        length = bisect_right([entry.ref for entry in archive.store.history(branch)], reach)
+        later = {folded.id for folded in blocks if folded.block.newest_ref > reach}
+        layouts = [(at, layout) for at, layout in layouts if at <= length and later.isdisjoint(layout.blocks)]
+    handoffs = [(ending, ref) for ending, ref in handoffs_of(archive, branch) if ref <= reach]
     place = (row.conversation, row.parent, row.fork_ref, row.shared, row.side, row.clock, row.updated)
-    bundle.branches.append(Branch(branch, *place, layouts, handoffs))
-    bundle.blocks += blocks_of(archive, branch)
-    bundle.originals += [
-        Original(branch, e.ref, e.time, as_text(archive.store.original(e.original)[1]), e.tokens, e.rounds)
-        for e in entries
-    ]
+    endings, refs = [ending for ending, _ in handoffs], [ref for _, ref in handoffs]
+    bundle.branches.append(Branch(branch, *place, layouts, endings, refs, row.started, row.sequence))
+    bundle.blocks += blocks
+    for e in entries:
+        data = as_text(archive.store.original(e.original)[1])
+        bundle.originals.append(
+            Original(branch, e.ref, e.time, data, e.tokens, e.rounds, e.sequence, e.echo, (e.key, e.chain))
+        )
 
 
 def _rounds(archive: Archive, rounds: int) -> Rounds:

@@ -8,7 +8,7 @@ from bili_mitm.archive import schema
 
 
 def _to_format_2(connection: Connection) -> None:
-    from bili_mitm.archive import format2  # it reads originals, which takes modules that need an open archive's
+    from bili_mitm.archive import format2  # here, since it imports `database`, which imports this module
 
     format2.migrate(connection)
 
@@ -20,15 +20,8 @@ STEPS: dict[int, Callable[[Connection], object]] = {1: _to_format_2}
 def upgrade(connection: Connection, version: int) -> None:
     """Runs inside one transaction, so a step that fails or is killed leaves the archive as it was."""
     if version == 0:
-        _create(connection)
+        schema.metadata.create_all(connection)
     else:
         for start in range(version, schema.VERSION):
             STEPS[start](connection)
     connection.exec_driver_sql(f"PRAGMA user_version = {schema.VERSION}")
-
-
-def _create(connection: Connection) -> None:
-    schema.metadata.create_all(connection)
-    for statement in schema.TOKEN_TABLES:
-        connection.exec_driver_sql(statement)
-    connection.execute(schema.indexed.insert().values(original=0))

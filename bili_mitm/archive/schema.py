@@ -218,25 +218,3 @@ index_sources = Table(
     Column("revision", Integer, nullable=False, server_default="0"),  # rises when the source is changed
     Column("tools", Text, nullable=False, server_default="{}"),  # the names of the calls that it answers, as JSON
 )
-
-# How far the search index has got. The index holds no text, and can be rebuilt from the originals.
-indexed = Table(
-    "indexed",
-    metadata,
-    Column("original", Integer, nullable=False),
-    Column("begun", Integer, nullable=False, default=0),  # passages of the next original
-    Column("block", Integer, nullable=False, default=0),
-    Column("passages", Integer, nullable=False, default=0),
-)
-TOKEN_TABLES = [
-    f"CREATE VIRTUAL TABLE {name} USING fts5(text, content='', columnsize=0, tokenize='ascii')"
-    for name in ("passages", "digests")
-]
-
-# The names of the calls that an original answers, by their ids, as they were indexed.
-answered = Table(
-    "answered",
-    metadata,
-    Column("original", ForeignKey("originals.id"), primary_key=True),
-    Column("tools", JSON, nullable=False),
-)

@@ -5,17 +5,17 @@ import re
 import secrets
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Row, case, func, select
 
 from bili_mitm.archive.database import Database, expand, shrink
-from bili_mitm.archive.schema import FORGOTTEN, branches, conversations, entries, originals
+from bili_mitm.archive.schema import FORGOTTEN, branches, conversations, delegations, entries, originals
 from bili_mitm.archive.schema import NO_LIMIT as NO_LIMIT
-from bili_mitm.archive.sqlite import insert
+from bili_mitm.archive.sqlite import insert, upsert
 from bili_mitm.items import Item, Outline
 from bili_mitm.wires import WIRES
 from bili_mitm.wires.rawjson import Raw
@@ -23,6 +23,7 @@ from bili_mitm.wires.rawjson import Raw
 CANDIDATES = 8
 QUOTED = re.compile(rb'bili-quote ref=\\+"m(\d{1,15})')
 MOST_BASES = 64
+HASH_BYTES = 32  # of an original's SHA-256. A reply that may yet be replaced has more, so that nothing shares it.
 
 type Lineage = Sequence[tuple[int, int]]
 """A branch and its ancestors, nearest first, each with the last of its refs that the branch can reach."""
@@ -37,11 +38,21 @@ class Entry(Struct, gc=False):
     original: int
     tokens: int
     rounds: int
-    outline: Outline | None = None  # worked out when first needed
+    outline: Outline | None = None  # of the original; worked out when first needed
+    blanked: bool = False  # the client now sends less than the original, and `tokens` is of what it sends
+
+
+class Moment(NamedTuple):
+    """When something was stored: by the clock, to be shown, and by the archive's count of requests, for order."""
+
+    time: float
+    sequence: int
 
 
 @dataclass(frozen=True)
 class About:
+    """What is known of a conversation from its first request."""
+
     wire: str
     hint: str
     parent_hint: str
@@ -52,8 +63,12 @@ class About:
 
 _ADD_ORIGINAL = "INSERT INTO originals (wire, digest, data, bases) VALUES (?, ?, ?, ?) RETURNING id"
 _ADD_ENTRY = """
-INSERT INTO entries (branch, position, time, ref, key, chain, original, tokens, rounds, sequence, echo)
-VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, (SELECT max(sequence) + 1 FROM branches), 0)
+INSERT INTO entries (branch, position, ref, key, chain, original, tokens, rounds, time, sequence, echo)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+"""
+_ENTRIES = """
+SELECT ref, key, chain, original, tokens, rounds FROM entries
+WHERE branch = ? AND position < ? AND (echo = 0 OR ?) ORDER BY position
 """
 _BRANCHES = select(branches, conversations.c.hint, conversations.c.wire).join_from(branches, conversations)
 # Each compaction adds an ancestor, so a conversation of months has hundreds.
@@ -67,56 +82,73 @@ WITH RECURSIVE lineage(branch, reach) AS (
 
 class Store:
     def __init__(self, database: Database) -> None:
-        self.run, self._rows = database.connection.execute, database.rows
+        self.database, self.run, self._rows = database, database.connection.execute, database.rows
 
     def add_conversation(self, about: About, parent: str | None = None, last_ref: int = 0) -> str:
         """A fork numbers its items and blocks on from where it left its parent."""
         last_block = self.next_block(parent) - 1 if parent else 0
+        about = replace(about, title=self.database.denylist.clean(about.title))
         while True:
             row = vars(about) | {"id": secrets.token_hex(4), "last_ref": last_ref, "last_block": last_block}
             if self.run(insert(conversations).on_conflict_do_nothing(), row).rowcount:
                 return str(row["id"])
 
+    def about(self, conversation: str) -> About:
+        query = "SELECT wire, hint, parent_hint, agent, project, title FROM conversations WHERE id = ?"
+        [row] = self._rows(query, (conversation,))
+        return About(*row)
+
     def next_block(self, conversation: str) -> int:
         [(last,)] = self._rows("SELECT last_block FROM conversations WHERE id = ?", (conversation,))
         return int(last) + 1
 
-    def add_branch(self, conversation: str, parent: int | None, fork_ref: int, shared: int, *, side: bool) -> int:
-        row = {"conversation": conversation, "parent": parent, "fork_ref": fork_ref, "shared": shared, "side": side}
-        order = dict.fromkeys(("started", "sequence"), self.next_sequence())
-        added = insert(branches).returning(branches.c.id)
-        return int(self.run(added, row | {"tip": 0, "clock": 0, "updated": time.time()} | order).scalar_one())
-
-    def touch(self, branch: int, tip: int, clock: float) -> None:
-        touching = "UPDATE branches SET tip = ?, clock = ?, updated = ?, sequence = ? WHERE id = ?"
-        self._rows(touching, (tip, clock, time.time(), self.next_sequence(), branch))
-
-    def next_sequence(self) -> int:
+    def now(self) -> Moment:
         [(last,)] = self._rows("SELECT max(sequence) FROM branches")
-        return int(last or 0) + 1
+        return Moment(time.time(), (last or 0) + 1)
+
+    def add_branch(
+        self, conversation: str, parent: int | None, fork_ref: int, shared: int, moment: Moment, *, side: bool
+    ) -> int:
+        place = {"conversation": conversation, "parent": parent, "fork_ref": fork_ref, "shared": shared, "side": side}
+        state = {"tip": 0, "clock": 0, "updated": moment.time, "started": moment.sequence, "sequence": moment.sequence}
+        return int(self.run(insert(branches).returning(branches.c.id), place | state).scalar_one())
+
+    def touch(self, branch: int, tip: int, clock: float, moment: Moment) -> None:
+        """Note a request of the branch's own."""
+        touching = "UPDATE branches SET tip = ?, clock = ?, updated = ?, sequence = ? WHERE id = ?"
+        self._rows(touching, (tip, clock, *moment, branch))
+
+    def set_tip(self, branch: int, tip: int) -> None:
+        self._rows("UPDATE branches SET tip = ? WHERE id = ?", (tip, branch))
 
     def add_originals(self, branch: int | None, wire: str, items: Sequence[tuple[bytes, Raw]]) -> list[int]:
-        """Store items, each given with its digest, unless they are stored already. Returns their ids.
+        """Store items, each given with its hash, unless they are stored already. Returns their ids."""
+        return [self.add_original(branch, wire, item_hash, raw) for item_hash, raw in items]
 
-        What the model has retrieved is stored as references to the originals that it quotes, not a second time.
+    def add_original(self, branch: int | None, wire: str, item_hash: bytes, raw: Raw, shrunk: bytes = b"") -> int:
+        """What the model has retrieved is stored as references to the originals that it quotes, not a second time.
+
+        A caller that must hold the lock briefly can compress the item beforehand, and give that as `shrunk`.
         """
-        return [self._add_original(branch, wire, digest, raw) for digest, raw in items]
+        if known := self.original_with(item_hash):
+            return known
+        clean = self.database.denylist.clean_json(raw)
+        bases = self._quoted(branch, clean) if branch else []
+        data = shrunk if shrunk and clean is raw and not bases else shrink(clean, self._joined(bases))
+        [(added,)] = self._rows(_ADD_ORIGINAL, (wire, item_hash, data, json.dumps(bases) if bases else None))
+        return int(added)
 
-    def _add_original(self, branch: int | None, wire: str, digest: bytes, raw: Raw) -> int:
-        if not (found := self._rows("SELECT id FROM originals WHERE digest = ?", (digest,))):
-            bases = self._quoted(branch, raw) if branch else []
-            row = (wire, digest, shrink(raw, self._joined(bases)), json.dumps(bases) if bases else None)
-            found = self._rows(_ADD_ORIGINAL, row)
-        return int(found[0][0])
+    def original_with(self, item_hash: bytes) -> int | None:
+        rows = self._rows("SELECT id FROM originals WHERE digest = ?", (item_hash,))
+        return int(rows[0][0]) if rows else None
 
     def _quoted(self, branch: int, raw: Raw) -> list[int]:
         if not (refs := sorted(set(map(int, QUOTED.findall(raw))))[:MOST_BASES]):
             return []
         lineage = self.lineage(branch)
-        quoted = [row.original for ref in refs for row in self.between(lineage, ref, ref)]
-        return list(
-            self.run(select(originals.c.id).where(originals.c.id.in_(quoted), originals.c.bases.is_(None))).scalars()
-        )
+        quoted = originals.c.id.in_([row.original for ref in refs for row in self.between(lineage, ref, ref)])
+        lasting = func.length(originals.c.digest) == HASH_BYTES
+        return list(self.run(select(originals.c.id).where(quoted, lasting, originals.c.bases.is_(None))).scalars())
 
     def _joined(self, bases: list[int]) -> bytes:
         return b"".join(self.original(base)[1] for base in bases)
@@ -127,11 +159,37 @@ class Store:
         [(last,)] = self._rows(taking, (count, conversation))
         return range(last - count + 1, last + 1)
 
-    def add_entries(self, branch: int, start: int, new: Sequence[Entry]) -> None:
+    def add_entries(self, branch: int, start: int, new: Sequence[Entry], moment: Moment, echo: int = 0) -> None:
         """Raises IntegrityError if another process has extended the branch meanwhile."""
-        now = time.time()
         for at, e in enumerate(new, start):
-            self._rows(_ADD_ENTRY, (branch, at, now, e.ref, e.key, e.chain, e.original, e.tokens, e.rounds))
+            self._rows(_ADD_ENTRY, (branch, at, e.ref, e.key, e.chain, e.original, e.tokens, e.rounds, *moment, echo))
+
+    def add_delegation(self, subagent: str, ref: int, parent: int, after: int) -> None:
+        self.run(upsert(delegations), {"subagent": subagent, "ref": ref, "parent": parent, "after": after})
+
+    def last_ref(self, branch: int) -> int:
+        """Of the last item that the client has sent."""
+        query = "SELECT ref FROM entries WHERE branch = ? AND echo = 0 ORDER BY position DESC LIMIT 1"
+        rows = self._rows(query, (branch,))
+        return int(rows[0][0] if rows else self.branch(branch).fork_ref)
+
+    def newest_ref(self, branch: int) -> int:
+        """The same or, if there is one, that of the reply to it."""
+        rows = self._rows("SELECT ref FROM entries WHERE branch = ? ORDER BY position DESC LIMIT 1", (branch,))
+        return int(rows[0][0] if rows else self.branch(branch).fork_ref)
+
+    def compacted_since(self, conversation: str, branch: int) -> bool:
+        """Whether the client has begun the conversation's history anew since this branch was made."""
+        query = "SELECT 1 FROM branches WHERE conversation = ? AND id > ? AND shared = 0 AND NOT side"
+        return bool(self._rows(query, (conversation, branch)))
+
+    def in_first_request(self, chain: int) -> bool:
+        """Whether a conversation already had this history when bili first saw it."""
+        query = """
+        SELECT 1 FROM entries JOIN branches ON id = branch
+        WHERE chain = ? AND entries.sequence = started AND parent IS NULL LIMIT 1
+        """
+        return bool(self._rows(query, (chain,)))
 
     def original(self, original: int) -> tuple[str, bytes]:
         """The name of its wire, and its bytes."""
@@ -154,14 +212,12 @@ class Store:
         return self._rows(_LINEAGE, (branch, NO_LIMIT))
 
     def history(self, branch: int, *, with_reply: bool = False) -> list[Entry]:
-        """The entries of the branch's history, those it shares with its ancestors included."""
+        """The entries that the client has sent, those shared with ancestors included, and maybe the reply to them."""
         found: list[Entry] = []
         end = NO_LIMIT
-        columns = [entries.c[name] for name in Entry.__struct_fields__[:-1]]
         while end:
             row = self.branch(branch)
-            own = select(*columns).where(entries.c.branch == branch, entries.c.position < end)
-            found[:0] = [Entry(*values) for values in self.run(own.order_by(entries.c.position))]
+            found[:0] = [Entry(*values) for values in self._rows(_ENTRIES, (branch, end, with_reply))]
             branch, end = row.parent, min(end, row.shared)
         return found
 
@@ -184,6 +240,7 @@ class Store:
         ]
 
     def hinted(self, hint: str) -> list[int]:
+        """The branches last used under a client's id."""
         return self._newest(conversations.c.hint == hint) if hint else []
 
     def claimant(self, hint: str) -> int | None:
@@ -201,6 +258,11 @@ class Store:
 
     def holding(self, chain: int) -> list[int]:
         return self._newest(branches.c.id.in_(select(entries.c.branch).where(entries.c.chain == chain)))
+
+    def beside(self, others: Iterable[int]) -> list[int]:
+        """The branches last used in the conversations of these."""
+        other = branches.alias()
+        return self._newest(conversations.c.id.in_(select(other.c.conversation).where(other.c.id.in_(list(others)))))
 
     def _newest(self, condition: ColumnElement[bool]) -> list[int]:
         query = select(branches.c.id).join(conversations).where(condition, ~branches.c.side)

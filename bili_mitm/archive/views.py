@@ -1,12 +1,14 @@
 """Reads and writes what bili adds to a history: layouts, blocks, hidden rounds and relayed summaries."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct, structs
-from sqlalchemy import Row, delete, func, insert, select, update
+from sqlalchemy import Row, delete, insert, select, update
 
 from bili_mitm.archive.database import Database, pack, unpack
 from bili_mitm.archive.schema import blocks, branches, continuations, conversations, handoffs, layouts, orders, rounds
+from bili_mitm.archive.sqlite import among, greatest, upsert
 from bili_mitm.archive.store import NO_LIMIT, Lineage, Store
 from bili_mitm.folding.layout import Block, Layout
 
@@ -20,7 +22,8 @@ class StoredLayout(Struct):
 
 class Views:
     def __init__(self, database: Database, store: Store) -> None:
-        self.run, self._rows, self.store = database.connection.execute, database.rows, store
+        self.database, self.store = database, store
+        self.run, self._rows = database.connection.execute, database.rows
 
     def add_layout(self, branch: int, conversation: str, length: int, layout: Layout, ids: dict[int, int]) -> None:
         """`ids` maps the numbers of blocks that are stored already to their rows, and gains the new ones."""
@@ -28,29 +31,39 @@ class Views:
             if block.number not in ids:
                 self.add_block(branch, conversation, block, ids)
         stored = StoredLayout(structs.replace(layout, blocks=()), [ids[block.number] for block in layout.blocks])
-        self.run(insert(layouts), {"branch": branch, "length": length, "data": pack(stored)})
+        self.add_stored_layout(branch, length, stored)
+
+    def add_stored_layout(self, branch: int, length: int, stored: StoredLayout) -> None:
+        data = pack(self.database.denylist.clean(stored))
+        self.run(insert(layouts), {"branch": branch, "length": length, "data": data})
 
     def add_block(self, branch: int, conversation: str, block: Block, ids: dict[int, int]) -> None:
-        row = {"branch": branch, "number": block.number, "data": pack(block)}
+        row = {"branch": branch, "number": block.number, "data": pack(self.database.denylist.clean(block))}
         ids[block.number] = self.run(insert(blocks).returning(blocks.c.id), row).scalar_one()
-        taken = update(conversations).values(last_block=func.max(conversations.c.last_block, block.number))
+        taken = update(conversations).values(last_block=greatest(conversations.c.last_block, block.number))
         self.run(taken.where(conversations.c.id == conversation))
 
-    def layout(self, branch: int, length: int) -> tuple[Layout, dict[int, int]]:
-        """The layout that the branch's history had at this length, and the rows of its blocks by number."""
-        while True:
-            newest = select(layouts.c.data).where(layouts.c.branch == branch, layouts.c.length <= length)
-            if data := self.run(newest.order_by(layouts.c.length.desc(), layouts.c.id.desc()).limit(1)).scalar():
-                break
-            row = self.store.branch(branch)
-            if not row.shared:
-                return Layout(), {}
-            branch, length = row.parent, min(length, row.shared)
-        stored = unpack(data, StoredLayout)
-        rows = self.run(select(blocks.c.id, blocks.c.data).where(blocks.c.id.in_(stored.blocks)))
-        found = {row.id: unpack(row.data, Block) for row in rows}
-        layout = structs.replace(stored.layout, blocks=tuple(found[row] for row in stored.blocks))
-        return layout, {block.number: row for row, block in found.items()}
+    def layout(self, branch: int, length: int, last_ref: int = NO_LIMIT) -> tuple[Layout, dict[int, int]]:
+        """The layout that the branch's history had at this length, and the rows of its blocks by number.
+
+        One with a digest whose writer had seen a message after `last_ref` is passed over for an earlier one.
+        """
+        for stored in self._layouts(branch, length):
+            rows = self.run(select(blocks.c.id, blocks.c.data).where(blocks.c.id.in_(stored.blocks)))
+            found = {row.id: unpack(row.data, Block) for row in rows}
+            if all(block.newest_ref <= last_ref for block in found.values()):
+                layout = structs.replace(stored.layout, blocks=tuple(found[row] for row in stored.blocks))
+                return layout, {block.number: row for row, block in found.items()}
+        return Layout(), {}
+
+    def _layouts(self, branch: int, length: int) -> Iterator[StoredLayout]:
+        """Newest first, on through the ancestors that the branch shares items with."""
+        while length:
+            query = "SELECT id FROM layouts WHERE branch = ? AND length <= ? ORDER BY length DESC, id DESC"
+            for (row,) in self._rows(query, (branch, length)):
+                yield unpack(self.run(select(layouts.c.data).where(layouts.c.id == row)).scalar_one(), StoredLayout)
+            own = self.store.branch(branch)
+            branch, length = own.parent, min(length, own.shared)
 
     def layout_version(self, branch: int) -> int:
         """The row of the branch's newest layout, or 0. Layouts are stored by compare-and-swap on it."""
@@ -58,27 +71,35 @@ class Views:
         return int(row or 0)
 
     def block(self, lineage: Lineage, number: int) -> Block | None:
+        """Its newest wording that speaks of nothing beyond the lineage."""
         query = select(blocks).where(blocks.c.branch.in_(list(dict(lineage))), blocks.c.number == number)
-        newest = {row.branch: row.data for row in self.run(query.order_by(blocks.c.id))}
+        rows = self.run(query.order_by(blocks.c.id.desc())).all()
         for branch, reach in lineage:
-            if branch in newest and (block := unpack(newest[branch], Block)).newest_ref <= reach:
-                return block
+            for block in (unpack(row.data, Block) for row in rows if row.branch == branch):
+                if block.newest_ref <= reach:
+                    return block
         return None
 
     def add_rounds(self, conversation: str, chain: int, echo: int, originals: list[int]) -> None:
         self.run(insert(rounds), {"conversation": conversation, "chain": chain, "echo": echo, "data": pack(originals)})
 
-    def rounds_after(self, chain: int, conversation: str | None) -> dict[int, int]:
-        """The rows of the hidden rounds that have followed a history, by the hash of their echo."""
-        rows = self._rows("SELECT echo, id, conversation FROM rounds WHERE chain = ? ORDER BY id", (chain,))
-        return {echo: row for echo, row, owner in rows if conversation in (None, owner)}
+    def rounds_after(self, chain: int, branch: int) -> dict[int, int]:
+        """The rows of the hidden rounds that have followed a history, by the hash of their echo.
+
+        They may quote all that their conversation could reach, so only those of the branch's own lineage count.
+        """
+        if not (rows := self._rows("SELECT echo, id, conversation FROM rounds WHERE chain = ? ORDER BY id", (chain,))):
+            return {}
+        ancestors = among(branches.c.id, dict(self.store.lineage(branch)))
+        related = set(self.run(select(branches.c.conversation).where(ancestors)).scalars())
+        return {echo: row for echo, row, owner in rows if owner in related}
 
     def rounds(self, row: int) -> list[bytes]:
         return self._originals(self.run(select(rounds.c.data).where(rounds.c.id == row)).scalar_one())
 
     def add_continuation(self, conversation: str, first: str, last: str, owed: list[int]) -> None:
         row = {"conversation": conversation, "first": first, "last": last, "data": pack(owed)}
-        self.run(insert(continuations).prefix_with("OR REPLACE"), row)
+        self.run(upsert(continuations), row)
 
     def continuation(self, first: str) -> tuple[str, list[bytes]] | None:
         row = self.run(select(continuations).where(continuations.c.first == first)).first()
@@ -88,7 +109,9 @@ class Views:
         return [self.store.original(original)[1] for original in unpack(data, list[int])]
 
     def place_order(self, conversation: str, instructions: str) -> None:
-        self.run(insert(orders).prefix_with("OR REPLACE"), {"conversation": conversation, "instructions": instructions})
+        with self.database.writing():
+            instructions = self.database.denylist.clean(instructions)
+            self.run(upsert(orders), {"conversation": conversation, "instructions": instructions})
 
     def order(self, conversation: str) -> tuple[int, str] | None:
         """Its id and instructions."""
@@ -99,10 +122,11 @@ class Views:
         self.run(delete(orders).where(orders.c.id == order))
 
     def add_handoff(self, branch: int, ending: str, ref: int = NO_LIMIT) -> None:
-        self.run(insert(handoffs), {"branch": branch, "ending": ending, "ref": ref})
+        if ending := self.database.denylist.longest_clean(ending):
+            self.run(insert(handoffs), {"branch": branch, "ending": ending, "ref": ref})
 
-    def handoffs(self) -> list[Row[Any]]:
-        """The branch, ending and hint of recent summaries, newest first."""
-        query = select(handoffs.c.branch, handoffs.c.ending, conversations.c.hint)
+    def handoffs(self, hint: str) -> list[Row[Any]]:
+        """Recent summaries with their conversation and its client's id: first those under this id, and newest first."""
+        query = select(handoffs, branches.c.conversation, conversations.c.hint)
         query = query.select_from(handoffs.join(branches).join(conversations))
-        return list(self.run(query.order_by(handoffs.c.id.desc()).limit(RECENT_HANDOFFS)))
+        return list(self.run(query.order_by(conversations.c.hint != hint, handoffs.c.id.desc()).limit(RECENT_HANDOFFS)))

@@ -26,8 +26,9 @@ class StoredHistory:
         return self.archive.store.original(self.entries[at].original)[1]
 
     def item(self, at: int) -> Item:
-        unchanging = at < len(self.sent) and not self.outline(at).volatile
-        return self.wire.item(self.sent[at] if unchanging else self.raw(at))
+        """As it was stored, which is without any secret that the user has had removed."""
+        may_differ = self.entries[at].blanked or self.outline(at).volatile or self.archive.database.denylist.active
+        return self.wire.item(self.sent[at] if at < len(self.sent) and not may_differ else self.raw(at))
 
     def outline(self, at: int) -> Outline:
         entry = self.entries[at]

@@ -1,86 +1,46 @@
-"""Finds the branch that a history continues, by its content. The client's id only says where to look first."""
+"""Finds the branch that a history continues, by its content. The client's id only says where to look first.
+
+A match opens the branch's past to the request, so items in common are not enough: many sessions open with the same
+greeting. One of these must show that they are not there by chance:
+
+- the client's id is the same, and the history goes beyond the opening or has not left it;
+- they hold a call with a random id;
+- they are several exchanges of some length, in the same project;
+- neither has an id, and the history is exactly the branch's next step, in the same project and standing context.
+"""
 
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
-from bili_mitm.archive.store import Store
+from bili_mitm.archive.replies import Replies
+from bili_mitm.conversations import compaction
 from bili_mitm.conversations.branches import Branch, Branches, chains
+from bili_mitm.conversations.matching import Incoming, compare
+from bili_mitm.conversations.matching import Match as Match
+from bili_mitm.conversations.replies import ending_of as ending_of
+from bili_mitm.conversations.replies import find_echo, reply_spans
 from bili_mitm.items import Item, Kind, Outline, opening_length
 from bili_mitm.wires.base import Request, Wire
 
 RECENT_ITEMS = 64  # how near the end of one history another is expected to go on from it
-ENDING = 400  # characters of a summary that identify it
-TELLING = 40  # a shorter summary proves nothing without the client's id
-SUMMARY = re.compile(r"<summary>((?:(?!<summary>).)*?)</summary>", re.S)
+SMALL_TALK_REPLIES, SMALL_TALK_TOKENS = 2, 500  # so much may be the same in any two conversations, after a greeting
+# Some servers count their calls instead (call_0, functions.read:3), and a wire names those without an id (read#1).
+COUNTED = re.compile(r"[#:]\d+$")
+LONG_RUN = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z0-9]{8,}")
+LEAST_VARIETY = 5  # different characters in such a run
 
 
-@dataclass(frozen=True)
-class Match:
-    """A history begins with `shared` of the branch's items. With none, the client has compacted that branch."""
-
-    branch: Branch
-    shared: int
-    extends: bool = False  # those were all that the branch had
-    attached: bool = False  # instead, the user has given the branch to a new conversation as its memory
-
-
-def find(branches: Branches, wire: Wire, request: Request, outlines: list[Outline]) -> Match | None:
-    keys = [outline.key for outline in outlines]
-    opening = opening_length(outlines)
-
-    def best(candidates: Sequence[Branch]) -> Match | None:
-        matches = [match_with(b, outlines, keys) for b in candidates if b.wire == wire.name and not b.side]
-        telling = [match for match in matches if is_telling(match, request.hint, outlines, opening)]
-        return max(telling, key=lambda m: (m.shared, m.branch.hint == request.hint, m.extends), default=None)
-
+def find(branches: Branches, wire: Wire, request: Request, outlines: list[Outline], project: str = "") -> Match | None:
+    incoming = Incoming(wire, request, outlines, [outline.key for outline in outlines])
+    judge = Kinship(branches, incoming, project)
     # The usual request adds a reply and its answers to a branch in memory.
-    match = best([branch for branch in reversed(branches.recent.values()) if branch.hint == request.hint])
-    if match and match.extends and replies(outlines[match.shared :]) <= 1:
+    match = judge.best([branch for branch in reversed(branches.recent.values()) if branch.hint == request.hint])
+    if match and match.extends and len(reply_spans(outlines, match.shared)) <= 1 and not judge.is_doubtful(match):
         return match
-    candidates = [match.branch] if match else []
-    candidates += map(branches.get, stored_candidates(branches.archive.store, request.hint, outlines))
-    return best(candidates) or compacted(branches, wire, request, outlines)
-
-
-def stored_candidates(store: Store, hint: str, outlines: list[Outline]) -> list[int]:
-    """The branches under the id, those that end near the history's end, and those that share the most with it."""
-    hashes = chains(outlines)
-    found = [*store.hinted(hint), *store.ending_in(hashes[-RECENT_ITEMS:])]
-    held = bisect_left(hashes, True, key=lambda chain: not store.holding(chain))
-    if held > opening_length(outlines):
-        found += store.holding(hashes[held - 1])
-    return list(dict.fromkeys(found))
-
-
-def replies(outlines: Sequence[Outline]) -> int:
-    """A run of the model's items counts as one."""
-    return sum(is_reply for is_reply, _ in groupby(outline.reply for outline in outlines))
-
-
-def match_with(branch: Branch, outlines: list[Outline], keys: list[int]) -> Match:
-    shared = shared_length(branch, outlines, keys)
-    return Match(branch, shared, extends=shared == len(branch.entries))
-
-
-def shared_length(branch: Branch, outlines: list[Outline], keys: list[int]) -> int:
-    if keys[: len(branch.keys)] == branch.keys:
-        return len(branch.keys)
-    for at, (entry, outline) in enumerate(zip(branch.entries, outlines, strict=False)):
-        if entry.key != outline.key:
-            before = branch.entries[at - 1].chain if at else 0
-            if not outline.rewritten or chains([outline], before) != [entry.chain]:
-                return at
-    return min(len(branch.keys), len(keys))
-
-
-def is_telling(match: Match, hint: str, outlines: list[Outline], opening: int) -> bool:
-    """Whether the shared items show one conversation, and not two that merely open alike."""
-    if outlines[0].rewritten and outlines[0].key != match.branch.keys[0]:
-        return any(outline.calls for outline in outlines[: match.shared])
-    return match.shared > opening or (match.extends and match.shared == opening and match.branch.hint == hint)
+    candidates = [*([match.branch] if match else []), *map(branches.get, _stored_candidates(branches, incoming))]
+    return judge.best(candidates) or compaction.continued(branches, incoming)
 
 
 def start_was_rewritten(branches: Branches, outlines: list[Outline]) -> bool:
@@ -90,23 +50,96 @@ def start_was_rewritten(branches: Branches, outlines: list[Outline]) -> bool:
     return any(branch.keys[-1] in keys and len(branch.keys) < len(outlines) for branch in recent)
 
 
-def ending_of(summary: Sequence[Item]) -> str:
-    """What the client will keep of a summary, whichever way it trims it."""
-    text = "\n".join(part.text for item in summary for part in item.of(Kind.TEXT, Kind.FIXTURE))
-    return "".join((SUMMARY.findall(text) or [text])[-1].split())[-ENDING:]
+def _stored_candidates(branches: Branches, incoming: Incoming) -> list[int]:
+    """The branches under the id, those that end near the history's end, and those that share the most with it."""
+    store, hashes = branches.archive.store, chains(incoming.outlines)
+    found = [*store.hinted(incoming.request.hint), *store.ending_in(hashes[-RECENT_ITEMS:])]
+    held = bisect_left(hashes, True, key=lambda chain: not store.holding(chain))
+    if held > opening_length(incoming.outlines):
+        found += (holders := store.holding(hashes[held - 1]))
+        if any(outline.answers for outline in incoming.outlines[held : held + 1]):
+            found += store.beside(holders)  # a blanked result changes all the hashes after it
+    return list(dict.fromkeys(found))
 
 
-def compacted(branches: Branches, wire: Wire, request: Request, outlines: list[Outline]) -> Match | None:
-    """The branch whose relayed summary, or whose last round, this history has kept."""
-    archive = branches.archive
-    if handoffs := archive.views.handoffs():
-        opening = (wire.item(raw) for raw in request.items[: opening_length(outlines)])
-        text = "".join("".join(part.text.split()) for item in opening for part in item.parts)
-        for handoff in sorted(handoffs, key=lambda handoff: handoff.hint != request.hint):
-            if handoff.ending in text and (len(handoff.ending) >= TELLING or handoff.hint == request.hint != ""):
-                return Match(branches.get(handoff.branch), 0)
-    kept = {outline.key for outline in outlines if outline.answers}
-    for branch in map(branches.get, archive.store.hinted(request.hint)):
-        if kept.intersection(branch.keys[-RECENT_ITEMS:]):
-            return Match(branch, 0)
-    return None
+def has_random_id(outlines: Iterable[Outline]) -> bool:
+    calls = (call for outline in outlines for call in outline.calls if not COUNTED.search(call))
+    return any(len(set(run)) >= LEAST_VARIETY for call in calls for run in LONG_RUN.findall(call))
+
+
+@dataclass(frozen=True)
+class Kinship:
+    """Judges which branches a history is related to, and not merely like."""
+
+    branches: Branches
+    incoming: Incoming
+    project: str
+
+    def best(self, candidates: Sequence[Branch]) -> Match | None:
+        store, hint = self.branches.archive.store, self.incoming.request.hint
+        usable = (branch for branch in candidates if branch.wire == self.incoming.wire.name and not branch.side)
+        matches = [match for branch in usable if self._is_related(match := compare(store, branch, self.incoming))]
+        if len(matches) > 1 and not hint:  # sessions that run alike each keep to their own branch
+            matches = [match for match in matches if not match.changed and self._echoes_reply(match)] or matches
+        return max(matches, key=lambda m: (m.shared, m.branch.hint == hint, m.extends, not m.changed), default=None)
+
+    def is_doubtful(self, match: Match) -> bool:
+        """Whether its changed results may be those of another session, which got the same replies to other results."""
+        if not match.changed or self._has_same_id(match):
+            return False
+        return not has_random_id(self.incoming.outlines[match.changed[0] : match.shared])
+
+    def _is_related(self, match: Match) -> bool:
+        outlines, shared = self.incoming.outlines, match.shared
+        if not shared or (self.is_doubtful(match) and not match.extends and not has_random_id(outlines[:shared])):
+            return False
+        if outlines[0].rewritten and outlines[0].key != match.branch.entries[0].key:  # it has lost its first prompt
+            has_calls = any(outline.calls for outline in outlines[:shared])
+            return has_random_id(outlines[:shared]) or (has_calls and self._has_same_id(match))
+        opening = opening_length(outlines)
+        if self._has_same_id(match):
+            return shared > opening or (match.extends and shared == opening)
+        if shared < opening or has_random_id(outlines[:shared]):
+            return shared > opening
+        project = self.branches.archive.store.about(match.branch.conversation).project
+        if project and self.project and project != self.project:
+            return False
+        return self._is_more_than_small_talk(shared) or self._is_next_step(match, opening, project)
+
+    def _has_same_id(self, match: Match) -> bool:
+        return match.branch.hint == self.incoming.request.hint != ""
+
+    def _is_more_than_small_talk(self, shared: int) -> bool:
+        outlines = self.incoming.outlines
+        replies = [span for span in reply_spans(outlines, 0, shared) if not outlines[span.start].pin]
+        if len(replies) <= SMALL_TALK_REPLIES:
+            return False
+        said = (outline for outline in outlines[replies[0].stop : shared] if not outline.pin)
+        return sum(outline.tokens - outline.thinking for outline in said) > SMALL_TALK_TOKENS
+
+    def _is_next_step(self, match: Match, opening: int, project: str) -> bool:
+        """A repeat of a mere opening is not: it may be a retry, or as well another session."""
+        branch, outlines = match.branch, self.incoming.outlines
+        if branch.hint or self.incoming.request.hint or not match.extends or project != self.project:
+            return False
+        if not reply_spans(outlines, match.shared):
+            goes_on = match.shared > opening
+        else:
+            goes_on = self._echoes_reply(match) or not Replies(self.branches.archive.store).after(
+                branch.id, match.shared
+            )
+        return goes_on and (bool(project) or self._has_same_context(branch, opening))
+
+    def _echoes_reply(self, match: Match) -> bool:
+        incoming = self.incoming
+        stored = Replies(self.branches.archive.store).after(match.branch.id, match.shared) if match.extends else []
+        return bool(find_echo(stored, incoming.wire, incoming.request.items, incoming.outlines, match.shared))
+
+    def _has_same_context(self, branch: Branch, opening: int) -> bool:
+        """Standing context is no part of an item's key, yet it is what tells one folder from another."""
+        stored = (self.branches.archive.store.item(entry.original) for entry in branch.entries[:opening])
+        return _context(stored) == _context(map(self.incoming.item, range(opening)))
+
+
+def _context(items: Iterable[Item]) -> list[str]:
+    return [part.text for item in items for part in item.of(Kind.CONTEXT)]

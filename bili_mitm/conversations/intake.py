@@ -1,22 +1,25 @@
 """Stores what a request adds to its conversation."""
 
 from dataclasses import dataclass
-from itertools import takewhile
+
+from msgspec import structs
 
 from bili_mitm import printable
-from bili_mitm.archive.store import About, Entry
-from bili_mitm.conversations.branches import Branch, Branches, chains, place_of
-from bili_mitm.conversations.identity import Match, replies
-from bili_mitm.conversations.outlines import Outliner, hashed
+from bili_mitm.archive.replies import Replies
+from bili_mitm.archive.store import NO_LIMIT, About, Entry, Moment
+from bili_mitm.conversations.branches import Branch, Branches, chains
+from bili_mitm.conversations.matching import Match
+from bili_mitm.conversations.outlines import Outliner
+from bili_mitm.conversations.replies import Echo, find_echo, reply_spans, rounds_of
 from bili_mitm.folding.layout import Layout
-from bili_mitm.items import Kind, Outline, opening_length
+from bili_mitm.items import Kind, Outline
 from bili_mitm.wires.base import Purpose, Request, Wire
-
-GREETING = 2  # so many replies without a call may be the same in any two conversations
 
 
 @dataclass(frozen=True)
 class Intake:
+    """One request's history on its way into the archive: onto the branch that it matches, or onto a new one."""
+
     branches: Branches
     outliner: Outliner
     wire: Wire
@@ -34,59 +37,105 @@ class Intake:
             return Layout(), {}
         branch, shared = self.match.branch, self.shared
         if self.match.extends:
-            return branch.layout, branch.block_rows
-        # A client that only replaces or withdraws its last message keeps the fold that was made for that message.
-        if self.request.moves_files and all(block.end <= shared for block in branch.layout.blocks):
             layout, rows = branch.layout, branch.block_rows
+        elif self.request.moves_files and all(block.end <= shared for block in branch.layout.blocks):
+            layout, rows = branch.layout.up_to(shared), branch.block_rows
         else:
-            layout, rows = self.branches.archive.views.layout(branch.id, min(shared + 1, len(self.outlines)))
-        return layout.up_to(shared), rows
+            # A client that only replaces or withdraws its last message keeps the fold that was made for that message.
+            length = min(shared + 1, len(self.outlines))
+            layout, rows = self.branches.archive.views.layout(branch.id, length, branch.entries[shared - 1].ref)
+            layout = layout.up_to(shared)
+        if layout.patches and (resized := set(self._resized())):
+            layout = structs.replace(layout, patches=tuple(p for p in layout.patches if p.at not in resized))
+        return layout, rows
 
     def store(self, agent: str, project: str, clock: float) -> tuple[Branch, bool]:
-        """The branch that now holds the history, and whether bili has seen every reply in it come about."""
-        archive, match = self.branches.archive, self.match
-        with self.branches.writing(match.branch if match else None):
-            branch = self._extended() or self._branch_off(agent, project)
-            new, witnessed = self._entries(branch)
-            if new:
-                archive.store.add_entries(branch.id, self.shared, new)
-            archive.store.touch(branch.id, new[-1].chain if new else branch.tip, clock)
-        branch.entries = branch.entries + new  # a new list, since earlier requests may still hold the old one
-        branch.keys += [entry.key for entry in new]
-        return self.branches.keep(branch), witnessed
+        """The branch that now holds the history, and whether its thinking is bound to views that bili can repeat."""
+        archive, parent = self.branches.archive, self.match.branch if self.match else None
+        with self.branches.writing(parent):
+            moment, echoed = archive.store.now(), list[Entry]()
+            if parent and self._is_next_step():
+                branch, echo = parent, self._settle_replies(parent)
+            else:
+                echoed, echo = self._return_echo(parent) if parent else [], None
+                branch = self._branch_off(echoed, agent, project, moment)
+            span = range(len(branch.entries), len(self.outlines))
+            new, replayable = self._append(branch, span, echo, moment)
+            archive.store.touch(branch.id, new[-1].chain if new else branch.tip, clock, moment)
+            if self.request.parent_hint:
+                self._note_delegation(branch, new, agent)
+        # Only now that it is committed does memory change.
+        if parent and echoed:
+            _extend(parent, echoed)
+        _extend(branch, new)
+        replies = reply_spans(self.outlines, self.shared)
+        relayed = not replies or (len(replies) == 1 and replies[0].start == self.shared > 0)
+        return self.branches.keep(branch), self._note_changes(branch) and replayable and relayed
 
-    def _extended(self) -> Branch | None:
-        """The branch that this request is the next step of. A fork under a new id or a side request is not."""
+    def _is_next_step(self) -> bool:
+        """Of the matched branch. A fork under a new id or a side request is not."""
         match, request = self.match, self.request
-        if match and match.extends and match.branch.hint == request.hint and request.purpose is Purpose.TURN:
-            return match.branch
-        return None
+        return bool(match and match.extends and match.branch.hint == request.hint and request.purpose is Purpose.TURN)
 
-    def _branch_off(self, agent: str, project: str) -> Branch:
-        archive, request = self.branches.archive, self.request
-        parent = self.match.branch if self.match else None
-        fork_ref = parent.entries[self.shared - 1].ref if parent else 0  # after a compaction, that is the last
-        side = request.purpose is not Purpose.TURN
-        continued = None if self.match and self.match.attached else parent
-        if continued and (side or (continued.hint == request.hint and (request.hint or self._proves_kinship()))):
-            conversation = continued.conversation
+    def _settle_replies(self, branch: Branch) -> Echo | None:
+        """Find the stored reply that the client has sent back. It has abandoned the branch's own, if that is not it."""
+        replies, length = Replies(self.branches.archive.store), self.shared
+        stored = replies.after(branch.id, length)
+        echo = find_echo(stored, self.wire, self.request.items, self.outlines, length)
+        if stored and not (echo and echo.reply.branch == branch.id):
+            side = replies.discard(branch.id, length) if stored[0].branch == branch.id else stored[-1].branch
+            if not reply_spans(self.outlines, length):
+                replies.move_subagents(branch.id, side, branch.entries[-1].ref)
+        return echo
+
+    def _return_echo(self, parent: Branch) -> list[Entry]:
+        """Give the matched branch the echo of its last reply, where a history that parts from it brings that first."""
+        archive, length = self.branches.archive, len(parent.entries)
+        if self.request.purpose is Purpose.TRANSCRIPT or (self.match and self.match.attached):
+            return []
+        own = Replies(archive.store).own(parent.id, length)
+        if not (echo := find_echo(own, self.wire, self.request.items, self.outlines, self.shared)):
+            return []
+        echoed, _ = self._append(parent, echo.span, echo, echo.reply.moment)
+        archive.store.set_tip(parent.id, echoed[-1].chain)
+        return echoed
+
+    def _branch_off(self, echoed: list[Entry], agent: str, project: str, moment: Moment) -> Branch:
+        archive, request, match = self.branches.archive, self.request, self.match
+        parent, side = match.branch if match else None, request.purpose is not Purpose.TURN
+        entries = parent.entries[: self.shared] if parent else []
+        keys = parent.keys[: self.shared] if parent else []
+        if match and match.extends and echoed and self.outlines[self.shared].reply:
+            entries, keys = entries + echoed, keys + [entry.key for entry in echoed]
+        fork_ref = entries[-1].ref if entries else match.last_ref if match else 0
+        if echoed and not entries and fork_ref >= echoed[0].ref:
+            fork_ref = echoed[-1].ref  # an echo can have more items than its reply had
+        if parent and self._stays_in_conversation():
+            conversation = parent.conversation
         else:
             about = About(self.wire.name, request.hint, request.parent_hint, agent, project, self._title())
             conversation = archive.store.add_conversation(about, parent.conversation if parent else None, fork_ref)
-        row = archive.store.add_branch(conversation, parent.id if parent else None, fork_ref, self.shared, side=side)
+        place = (parent.id if parent else None, fork_ref, len(entries))
+        row = archive.store.add_branch(conversation, *place, moment, side=side)
         layout, rows = self.inherited()
         rows = dict(rows)
         archive.views.add_layout(row, conversation, len(self.outlines), layout, rows)
-        branch = Branch(row, conversation, self.wire.name, request.hint, side, [], layout, rows, None)
-        if parent and self.shared:
-            branch.entries, branch.keys = parent.entries[: self.shared], parent.keys[: self.shared]
-            branch.clock = parent.clock
+        clock = parent.clock if parent and entries else None
+        branch = Branch(row, conversation, self.wire.name, request.hint, side, entries, layout, rows, clock)
+        branch.keys = keys
         return branch
 
-    def _proves_kinship(self) -> bool:
-        """With no id to go by, a history that parts from another after a greeting is a conversation of its own."""
-        shared = self.outlines[: self.shared]
-        return not shared or replies(shared) > GREETING or any(outline.calls for outline in shared)
+    def _stays_in_conversation(self) -> bool:
+        """Whether the history is a rewind, a compaction or a side request of the matched branch, and not a fork."""
+        match, request = self.match, self.request
+        if not match or match.attached:
+            return False
+        if request.purpose is not Purpose.TURN or (not match.shared and match.branch.hint == request.hint):
+            return True
+        if request.hint or match.branch.hint:
+            return match.branch.hint == request.hint
+        # With no id to go by, what bili never saw being said may be examples that the client opens every chat with.
+        return not self.branches.archive.store.in_first_request(match.branch.entries[match.shared - 1].chain)
 
     def _title(self) -> str:
         for raw, outline in zip(self.request.items, self.outlines, strict=True):
@@ -94,38 +143,73 @@ class Intake:
                 return printable.title(self.wire.item(raw).of(Kind.PROMPT)[-1].text)
         return ""
 
-    def _entries(self, branch: Branch) -> tuple[list[Entry], bool]:
-        store, outlines = self.branches.archive.store, self.outlines[self.shared :]
-        if not outlines:
+    def _append(self, branch: Branch, span: range, echo: Echo | None, moment: Moment) -> tuple[list[Entry], bool]:
+        """Store some of the request's items after the branch's, and say whether its hidden rounds can be replayed."""
+        if not span:
             return [], True
-        refs, items = store.take_refs(branch.conversation, len(outlines)), self.request.items[self.shared :]
-        originals = store.add_originals(
-            branch.id, self.wire.name, [(o.digest, raw) for o, raw in zip(outlines, items, strict=True)]
-        )
+        archive, items, outlines = self.branches.archive, self.request.items, self.outlines[span.start : span.stop]
+        refs: list[int] = []
+        if echo:
+            versions = [
+                (self.outlines[at].digest, items[at], item) for at, item in zip(echo.span, echo.items, strict=True)
+            ]
+            Replies(archive.store).withdraw(echo.reply, branch.id, versions)
+            refs = [entry.ref for entry in echo.reply.entries[: echo.span.stop - span.start]]
+        reused = len(refs)
+        refs += archive.store.take_refs(branch.conversation, len(span) - reused)
+        hashes = [(self.outlines[at].digest, items[at]) for at in span]
+        originals = archive.store.add_originals(branch.id, self.wire.name, hashes)
         new = [
             Entry(ref, o.key, chain, original, o.tokens, 0, o)
             for ref, o, chain, original in zip(refs, outlines, chains(outlines, branch.tip), originals, strict=True)
         ]
-        relayed = 1 if self.shared and outlines[0].reply else 0  # the reply to the last request
-        witnessed = replies(outlines) <= relayed
-        return new, self._attach_rounds(branch, new) and witnessed
+        replayable = self._attach_rounds(branch, new, span)
+        archive.store.add_entries(branch.id, len(branch.entries), new[:reused], echo.reply.moment if echo else moment)
+        archive.store.add_entries(branch.id, len(branch.entries) + reused, new[reused:], moment)
+        return new, replayable
 
-    def _attach_rounds(self, branch: Branch, new: list[Entry]) -> bool:
+    def _attach_rounds(self, branch: Branch, new: list[Entry], span: range) -> bool:
         """Tie hidden rounds to the client's echo of them. False if there were some, and this is not their echo."""
-        echo = list(takewhile(lambda entry: entry.outline and entry.outline.reply, new))
-        if not (echo and branch.entries and branch.layout.tools):
+        if not (self.outlines[span.start].reply and branch.entries and branch.layout.tools):
             return True
-        views = self.branches.archive.views
-        # An opening alone does not show that another conversation's rounds are this one's.
-        within = self.match.branch.conversation if self.match and self.shared <= opening_length(self.outlines) else None
-        candidates = views.rounds_after(place_of(self.wire.name, branch.entries), within)
-        if not candidates:
-            return True
-        items = [self.wire.item(raw) for raw in self.request.items[self.shared : self.shared + len(echo)]]
-        row = candidates.get(hashed(self.wire.echo_key(items, frozenset())))
-        if row is None:
-            return False
-        for entry in echo:
+        archive, views = self.branches.archive, self.branches.archive.views
+        items = [self.wire.item(self.request.items[at]) for at in reply_spans(self.outlines, span.start, span.stop)[0]]
+        if not (row := rounds_of(archive, self.wire, branch.id, branch.entries, items, frozenset())):
+            return row is not None
+        for entry in new[: len(items)]:
             entry.rounds, entry.tokens = row, 0
-        echo[0].tokens = sum(outline.tokens for outline in self.outliner.outlines(self.wire, views.rounds(row)))
+        new[0].tokens = sum(outline.tokens for outline in self.outliner.outlines(self.wire, views.rounds(row)))
         return True
+
+    def _note_delegation(self, branch: Branch, new: list[Entry], agent: str) -> None:
+        """Tie a subagent's new prompt to the point that its parent has come to.
+
+        Any request can name a parent, so a launched agent takes only subagents that were launched too.
+        """
+        store = self.branches.archive.store
+        is_first = not self.match or self.match.branch.conversation != branch.conversation
+        is_prompted = self.shared and any(entry.outline and entry.outline.prompt for entry in new)
+        if branch.side or not (is_first or is_prompted) or not (parent := store.claimant(self.request.parent_hint)):
+            return
+        conversation = store.branch(parent).conversation
+        if conversation != branch.conversation and (agent or not store.about(conversation).agent):
+            prompt = next((entry.ref for entry in new if entry.outline and entry.outline.prompt), NO_LIMIT)
+            store.add_delegation(branch.conversation, 0 if is_first else prompt, parent, store.last_ref(parent))
+
+    def _resized(self) -> list[int]:
+        """The changed items that go to the provider as the client now sends them. A wire restores volatile ones."""
+        return [at for at in self.match.changed if not self.outlines[at].volatile] if self.match else []
+
+    def _note_changes(self, branch: Branch) -> bool:
+        """Remember the versions of old items that the client now sends. False if one of them changes the view."""
+        for at in self.match.changed if self.match else ():
+            branch.keys[at] = self.outlines[at].key
+        for at in (resized := self._resized()):
+            entry, outline = branch.entries[at], self.outlines[at]
+            branch.entries[at] = structs.replace(entry, tokens=outline.tokens, blanked=outline.key != entry.key)
+        return all(any(block.start <= at < block.end for block in branch.layout.blocks) for at in resized)
+
+
+def _extend(branch: Branch, new: list[Entry]) -> None:
+    branch.entries = branch.entries + new  # a new list, since earlier requests may still hold the old one
+    branch.keys += [entry.key for entry in new]

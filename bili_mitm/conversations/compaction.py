@@ -1,0 +1,93 @@
+"""Finds the branch that a client has compacted, and how much of it the new history goes on from.
+
+That is what was summarised, and then what the client has kept word for word. Whatever else the branch holds was
+abandoned by a rewind before the compaction.
+"""
+
+from bisect import bisect_right
+from typing import Any
+
+from sqlalchemy import Row
+
+from bili_mitm.archive.replies import Replies
+from bili_mitm.conversations.branches import Branch, Branches
+from bili_mitm.conversations.matching import Incoming, Match
+from bili_mitm.conversations.replies import find_echo
+from bili_mitm.items import Kind, Role, opening_length
+
+KEPT_ITEMS = 64  # how near a branch's end the round is that a client keeps
+LEAST_ENDING = 40  # a shorter summary proves nothing without the client's id
+
+
+def continued(branches: Branches, incoming: Incoming) -> Match | None:
+    """The branch whose relayed summary, or whose last round, this history has kept."""
+    if handoff := _handoff(branches, incoming):
+        return _keeping_tail(branches, incoming, handoff) or _summarised(branches, handoff)
+    kept = {outline.key for outline in incoming.outlines if outline.answers}
+    for branch in map(branches.get, branches.archive.store.hinted(incoming.request.hint)):
+        recent = range(len(branch.keys))[-KEPT_ITEMS:]
+        if (start := next((at for at in recent if branch.keys[at] in kept), None)) is not None:
+            return Match(branch, 0, last_ref=_last_kept(branches, branch, start, incoming))
+    return None
+
+
+def _handoff(branches: Branches, incoming: Incoming) -> Row[Any] | None:
+    hint = incoming.request.hint
+    if not (handoffs := branches.archive.views.handoffs(hint)):
+        return None
+    opening = map(incoming.item, range(opening_length(incoming.outlines)))
+    text = "".join("".join(part.text.split()) for item in opening for part in item.parts)
+    found = [handoff for handoff in handoffs if handoff.ending in text]
+    if found and found[0].hint == hint != "":
+        return found[0]
+    found = [handoff for handoff in found if len(handoff.ending) >= LEAST_ENDING]
+    if _of_several(found):  # chance has given two conversations this summary, so it takes more to tell which
+        keeping = [handoff for handoff in found if _keeping_tail(branches, incoming, handoff)]
+        found = keeping or [handoff for handoff in found if not _was_continued(branches, handoff)]
+    return found[0] if found and not _of_several(found) else None
+
+
+def _of_several(handoffs: list[Row[Any]]) -> bool:
+    return len({handoff.conversation for handoff in handoffs}) > 1
+
+
+def _was_continued(branches: Branches, handoff: Row[Any]) -> bool:
+    return branches.archive.store.compacted_since(handoff.conversation, handoff.branch)
+
+
+def _summarised(branches: Branches, handoff: Row[Any]) -> Match:
+    branch = branches.get(handoff.branch)
+    return Match(branch, 0, last_ref=min(handoff.ref, branches.archive.store.newest_ref(branch.id)))
+
+
+def _keeping_tail(branches: Branches, incoming: Incoming, handoff: Row[Any]) -> Match | None:
+    """For a client that had only the older part summarised. The rest is in the branch that this part came from."""
+    branch = branches.get(handoff.branch)
+    if branch.side:
+        if not (row := branches.archive.store.branch(branch.id)).shared:
+            return None
+        branch, start = branches.get(row.parent), row.shared
+    else:
+        start = bisect_right(branch.entries, handoff.ref, key=lambda entry: entry.ref)
+    last_ref = _last_kept(branches, branch, start, incoming)
+    return Match(branch, 0, last_ref=last_ref) if last_ref else None
+
+
+def _last_kept(branches: Branches, branch: Branch, start: int, incoming: Incoming) -> int:
+    """The last ref of the run from a position on that the history has too; 0 if there is none.
+
+    The run ends at a prompt or reply that the history lacks. A client may drop or shorten anything else.
+    """
+    archive, keys, last_ref = branches.archive, set(incoming.keys), 0
+    answered = {call for outline in incoming.outlines for call in outline.answers}
+    for entry, key in zip(branch.entries[start:], branch.keys[start:], strict=True):
+        if keys.isdisjoint((key, entry.key)):
+            item = archive.store.item(entry.original)
+            if item.role is Role.ASSISTANT or item.of(Kind.PROMPT):
+                return last_ref
+            if answered.isdisjoint(result.call_id for result in item.of(Kind.RESULT)):
+                continue
+        last_ref = entry.ref
+    own = Replies(archive.store).own(branch.id, len(branch.entries))
+    echo = find_echo(own, incoming.wire, incoming.request.items, incoming.outlines, 0)
+    return echo.reply.entries[-1].ref if echo else last_ref
