@@ -102,9 +102,12 @@ class Store:
         [(last,)] = self._rows("SELECT last_block FROM conversations WHERE id = ?", (conversation,))
         return int(last) + 1
 
-    def now(self) -> Moment:
+    def next_sequence(self) -> int:
         [(last,)] = self._rows("SELECT max(sequence) FROM branches")
-        return Moment(time.time(), (last or 0) + 1)
+        return int(last or 0) + 1
+
+    def now(self) -> Moment:
+        return Moment(time.time(), self.next_sequence())
 
     def add_branch(
         self, conversation: str, parent: int | None, fork_ref: int, shared: int, moment: Moment, *, side: bool
