@@ -134,10 +134,6 @@ class Outline(Struct, frozen=True, gc=False):
         return max((pin for _, pin in self.pins), default=Pin.NONE)
 
     @property
-    def gist(self) -> tuple[tuple[int, Pin], ...]:
-        return self.pins
-
-    @property
     def in_exchange(self) -> bool:
         """Whether it is valid only beside the rest of its exchange."""
         return self.reply or bool(self.answers)

@@ -40,18 +40,23 @@ REFUSAL = any_of(profile.refusal for profile in PROFILES)
 PLAN_REFUSED = any_of(profile.plan_refusal for profile in PROFILES)
 POINTER = any_of(profile.pointer for profile in PROFILES)
 
+TRANSCRIPTS = [re.compile(form) for form in dict.fromkeys(form for p in PROFILES for form in p.transcripts)]
+TRANSCRIPT_NOTATION = tuple(opening for profile in PROFILES for opening in profile.transcript_notation)
+
 
 def named(name: str) -> Profile:
     """The profile of a launched agent. That of an unknown one is empty."""
     return next((profile for profile in PROFILES if profile.name == name), Profile(name))
 
 
-def session(headers: Headers) -> Session:
-    return next((found for profile in PROFILES if (found := profile.session(headers)).id), Session())
+def session(wire: str, headers: Headers) -> Session:
+    """As this API's own agent names it. With no API, as those that speak them all do."""
+    found = (profile.session(headers) for profile in PROFILES if profile.wire == wire)
+    return next((session for session in found if session.id), Session())
 
 
-def purpose(headers: Headers) -> Purpose | None:
-    return next(filter(None, (profile.purpose(headers) for profile in PROFILES)), None)
+def purpose(wire: str, headers: Headers) -> Purpose | None:
+    return next(filter(None, (profile.purpose(headers) for profile in PROFILES if profile.wire == wire)), None)
 
 
 def compacts_at(wire: str, window: int) -> int:

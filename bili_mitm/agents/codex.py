@@ -4,14 +4,24 @@ Each text that it injects is a part of its own in a developer or user message, f
 it appends the new text, and leaves the old one in the history. A skill is loaded by reading its SKILL.md.
 """
 
+import html
 import json
 import re
+from collections.abc import Sequence
 
 from bili_mitm.agents.profile import Headers, Phrase, Profile, Purpose, Session, Weight
 from bili_mitm.items import Kind, Role
 
 METADATA = "internal_chat_message_metadata_passthrough"  # of an item; it labels the origin of each part
 TURN_METADATA = "x-codex-turn-metadata"
+# It does not list MCP tools. A developer message names their namespace, and the model calls them from a script.
+DEFERRED_MCP = re.compile(rb"Deferred tool namespaces:(?:(?!Deferred tool namespaces:)[^\"])*?- mcp__bili\b")
+DEVELOPER = re.compile(rb'"role":\s*"developer"')
+FOLDER = re.compile(rb'<environment_context>[^"]*?<cwd>((?:[^"\\<]|\\.)*)</cwd>')
+OPENING = 12  # items, among which it describes its environment
+KEEPALIVE = b'event: keepalive\ndata: {"type": "keepalive"}\n\n'
+CALL_IN_EXEC = "text(await tools.mcp__bili__{tool}({arguments})) inside exec"
+CALL_AFTER_SEARCH = "{tool}({arguments}) in the mcp__bili namespace, which tool_search loads"
 
 # Each of these says all that there is on its subject.
 SETTINGS = (
@@ -53,6 +63,18 @@ def text_kind(role: Role, text: str, label: str) -> Kind:
     if REMINDER.match(text):
         return Kind.REMINDER
     return Kind.INSTRUCTION if role is Role.SYSTEM else Kind.PROMPT
+
+
+def deferred_call(items: Sequence[bytes | memoryview], tools: frozenset[str]) -> str:
+    """How the model writes a call to one of bili's MCP tools, if it has been told of them."""
+    if any(DEVELOPER.search(item[:200]) and DEFERRED_MCP.search(item) for item in items):
+        return CALL_IN_EXEC if "exec" in tools else CALL_AFTER_SEARCH
+    return ""
+
+
+def folder(items: Sequence[bytes | memoryview]) -> str:
+    found = next(filter(None, map(FOLDER.search, items[:OPENING])), None)
+    return html.unescape(json.loads(b'"%b"' % found[1])) if found else ""
 
 
 def purpose(headers: Headers) -> Purpose | None:

@@ -6,7 +6,7 @@ what the user types mid-turn as a text beside the results. It later rewrites old
 
 import re
 
-from bili_mitm.agents.profile import Phrase, Profile, Weight, Wrapper
+from bili_mitm.agents.profile import Phrase, Profile, Session, Weight, Wrapper
 from bili_mitm.items import Kind
 
 USER_AGENT = "GeminiCLI"
@@ -26,6 +26,13 @@ def text_kind(text: str) -> Kind:
     if text.startswith(SESSION_CONTEXT):
         return Kind.CONTEXT
     return Kind.REMINDER if REMINDER.match(text) else Kind.PROMPT
+
+
+def session(session_id: str, prompt_id: str, tools: frozenset[str]) -> Session:
+    """Only a login has a session id, in its body. Subagents share it, but their prompt ids open with their own."""
+    if session_id and SUBAGENT_TOOL in tools:
+        return Session(f"{session_id}/{prompt_id.partition('#')[0]}", session_id)
+    return Session(session_id)
 
 
 PROFILE = Profile(

@@ -4,7 +4,17 @@ It puts plan mode's terms in a `<system-reminder>` after the prompt, and a neste
 result. It compacts by writing its history out as one message.
 """
 
-from bili_mitm.agents.profile import SYSTEM_REMINDER, Headers, Phrase, Profile, Purpose, Session, Weight, Wrapper
+from bili_mitm.agents.profile import (
+    CONVERSATION_IN_TAGS,
+    SYSTEM_REMINDER,
+    Headers,
+    Phrase,
+    Profile,
+    Purpose,
+    Session,
+    Weight,
+    Wrapper,
+)
 
 LARGEST_WINDOW = 1_050_000  # it takes each from a catalogue that bili cannot see, and refuses no prompt for its usage
 
@@ -33,5 +43,7 @@ PROFILE = Profile(
         ("You are a context summarization agent. ", Purpose.TRANSCRIPT),
         ("You are a title generator. You output ONLY a thread title", Purpose.OTHER),
     ),
+    transcripts=(CONVERSATION_IN_TAGS,),
+    transcript_notation=("[Assistant tool call",),
     compacts_at=lambda *_: LARGEST_WINDOW,
 )

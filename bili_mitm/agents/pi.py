@@ -4,7 +4,16 @@ The model loads a skill by reading its file, and the user by a command that puts
 system prompt come as system messages. It compacts by writing its history out as one message.
 """
 
-from bili_mitm.agents.profile import EVERYTHING, Headers, Phrase, Profile, Purpose, Weight, Wrapper
+from bili_mitm.agents.profile import (
+    CONVERSATION_IN_TAGS,
+    EVERYTHING,
+    Headers,
+    Phrase,
+    Profile,
+    Purpose,
+    Weight,
+    Wrapper,
+)
 
 SKILL = Wrapper('<skill name="', "</skill>")
 RESERVE = 16_384  # it compacts this far below the window
@@ -30,5 +39,8 @@ PROFILE = Profile(
         ),
     ),
     side_requests=(("You are a context summarization assistant. ", Purpose.TRANSCRIPT),),
+    # The second form is for the earlier part of a turn that it cuts in two.
+    transcripts=(CONVERSATION_IN_TAGS, r"# Conversation\n((?s:.*))\n\n# Instructions\n"),
+    transcript_notation=("[Assistant tool call", "[... "),
     compacts_at=compacts_at,
 )

@@ -56,6 +56,7 @@ class Wrapper(NamedTuple):
     closes: str
 
 
+CONVERSATION_IN_TAGS = r"(?:.*\n\n)?<conversation>\n((?s:.*))\n</conversation>"
 SYSTEM_REMINDER = Wrapper("<system-reminder>", "</system-reminder>")
 
 
@@ -69,6 +70,7 @@ class Session(NamedTuple):
 @dataclass(frozen=True)
 class Profile:
     name: str  # as in `bili claude`
+    wire: str = ""  # the API that it speaks; empty if it speaks them all
 
     # What it injects. A text with none of these openings is kept as an instruction.
     wrappers: tuple[Wrapper, ...] = ()
@@ -89,8 +91,7 @@ class Profile:
     session: Callable[[Headers], Session] = lambda _: Session()
     purpose: Callable[[Headers], Purpose | None] = lambda _: None  # where its headers tell
     side_requests: tuple[tuple[str, Purpose], ...] = ()  # by how their system prompts open
+    transcripts: tuple[str, ...] = ()  # patterns of a `Purpose.TRANSCRIPT` message, with the history as group 1
+    transcript_notation: tuple[str, ...] = ()  # how those of its lines open that quote nothing
     moves_files: bool = False  # at each prompt it takes its files out of the history, and adds them anew at the end
-
-    # Its own compaction.
-    wire: str = ""  # its maker's API; empty if it speaks them all
-    compacts_at: Callable[[int, Headers], int] = lambda *_: 0  # the usage that sets it off in a window; 0 if unknown
+    compacts_at: Callable[[int, Headers], int] = lambda *_: 0  # by the usage, in a window; 0 if that is not known
