@@ -38,7 +38,9 @@ def converse(engine, steps, output, project="/project"):
         request = wire.read(URL, history.headers, history.body())
         turn = engine.begin(wire, request, Origin(URL, history.headers, Config(), "claude", project)).turn
         block = max((block.number for block in turn.layout.blocks), default=0)
-        sample = Sample(int(time.time()), turn.history_size, turn.size, turn.size * 9 // 10, block)
+        sample = Sample(
+            int(time.time()), turn.snapshot.history_size, turn.attempt.size, turn.attempt.size * 9 // 10, block
+        )
         with engine.archive.writing():
             for _ in range(stride):
                 ledger.note(turn.branch.conversation, sample, Course())

@@ -75,10 +75,6 @@ class FullText:
         """The number of passages in each."""
         return dict(self._rows("SELECT id, passages FROM index_shards"))
 
-    def outside_writes(self) -> object:
-        """A value that changes whenever another connection has written to the archive."""
-        return self._rows("PRAGMA data_version")
-
     def list_new(self) -> None:
         """Have the sources that were stored since the last call wait to be indexed."""
         if self._rows(f"{_NEW} LIMIT 1"):

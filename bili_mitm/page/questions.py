@@ -9,13 +9,14 @@ import msgspec
 from msgspec import Meta, Struct
 
 from bili_mitm.accounting import stats
-from bili_mitm.archive import Archive, erasure, needs
+from bili_mitm.archive import Archive
 from bili_mitm.archive.ledger import Sample
 from bili_mitm.config import Config
 from bili_mitm.errors import BiliError
 from bili_mitm.export.forms import exported
 from bili_mitm.export.lookup import look_up
 from bili_mitm.folding import layout
+from bili_mitm.forgetting import deletion, plans
 from bili_mitm.page import tree
 from bili_mitm.page.cards import block_card, message_card
 from bili_mitm.page.view import CurrentView
@@ -68,7 +69,7 @@ class Search(Question):
         archive = desk.archive
         lineage = archive.store.lineage(archive.ledger.head(self.conversation)) if self.conversation else None
         hits = finder.Search.of(archive).find(self.query, HITS, lineage, Filter())
-        successors = needs.successors(archive)
+        successors = plans.successors(archive)
         holders = [self._holder(hit.address, successors) for hit in hits]
         titles = archive.ledger.titles(holders)
         return [
@@ -189,7 +190,7 @@ class Losses(OfOne):
     """What `Forget` would delete, with the seal that agrees to just that."""
 
     def about(self, desk: Desk, head: int) -> object:
-        plan = needs.forgetting(desk.archive, [self.conversation])
+        plan = plans.forgetting(desk.archive, [self.conversation])
         return {"losses": plan.losses, "seal": _seal(plan)}
 
 
@@ -197,20 +198,19 @@ class Forget(OfOne):
     seal: str
 
     def about(self, desk: Desk, head: int) -> object:
-        def planned() -> needs.Plan:
-            return needs.forgetting(desk.archive, [self.conversation])
+        def planned() -> plans.Plan:
+            if _seal(plan := plans.forgetting(desk.archive, [self.conversation])) != self.seal:
+                raise BiliError("nothing was deleted, as one of these conversations has just changed. Try again.")
+            return plan
 
-        if _seal(plan := planned()) != self.seal:
-            raise BiliError(erasure.CHANGED)
-        erasure.carry_out(desk.archive, plan, planned)
         try:
-            erasure.scrub(desk.archive)
-        except BiliError as error:
+            deletion.carry_out(desk.archive, planned)
+        except deletion.UnfinishedError as error:
             return {"warning": str(error)}
         return {}
 
 
-def _seal(plan: needs.Plan) -> str:
+def _seal(plan: plans.Plan) -> str:
     return sha256(msgspec.json.encode(plan.losses, order="deterministic")).hexdigest()
 
 

@@ -42,7 +42,7 @@ class Search:
     def __init__(self, database: Database, views: Views) -> None:
         self.database, self.views, self.index = database, views, Index(database, views.store)
         self._coverages: OrderedDict[tuple[int, range], Coverage] = OrderedDict()
-        self._outside_writes: object = None
+        self._data_version = 0
 
     @classmethod
     def of(cls, archive: "Archive") -> Self:
@@ -77,8 +77,8 @@ class Search:
     def _coverage(self, lineage: Lineage, refs: range) -> Coverage:
         """A coverage only grows, so it is made anew whenever something may have been deleted."""
         fulltext, key = self.index.fulltext, (lineage[0][0], refs)
-        if (writes := fulltext.outside_writes()) != self._outside_writes:
-            self._outside_writes = writes
+        if (version := self.database.data_version()) != self._data_version:
+            self._data_version = version
             self.reset()
         coverage = self._coverages.pop(key, None)
         if not coverage or coverage.shards.keys() - fulltext.shards().keys():

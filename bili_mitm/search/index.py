@@ -5,7 +5,7 @@ A source is an original, by its id, or a block, by its id negated. A passage's r
 
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -117,13 +117,6 @@ class Index:
         if source < 0:
             return cutting.of_block(self.block(source))
         return cutting.of_item(self.store.item(source), self.fulltext.tools(source))
-
-    def catch_up(self) -> None:
-        while self.add_some(BATCH_SECONDS):
-            pass
-
-    def remove(self, sources: Iterable[int]) -> None:
-        self.fulltext.remove(sources)
 
     def add_some(self, seconds: float, coverage: Coverage | None = None) -> bool:
         """Index the next passages of a reach, or else of any source. Returns whether there was anything to do."""

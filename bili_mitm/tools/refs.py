@@ -23,7 +23,7 @@ def resolve(scope: Scope, name: str) -> Named:
     found = REF.fullmatch(name.strip().lower())
     lineage = scope.lineage
     if found and found["sub"]:
-        lineage = scope.archive.search.subagents(lineage).get(found["sub"], ())
+        lineage = scope.search.subagents(lineage).get(found["sub"], ())
     if found and lineage:
         suffix = f"@{found['sub']}" if found["sub"] else ""
         if found["first"]:

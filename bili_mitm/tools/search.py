@@ -28,7 +28,7 @@ class Query(Struct):
 
 def search_context(scope: Scope, asked: Query) -> str:
     limit, tokens = (min(max(asked.limit, 1), MOST_HITS), inf) if asked.limit else (USUAL_HITS, USUAL_TOKENS)
-    hits = scope.archive.search.find(asked.query, limit, scope.lineage, filter_for(scope, asked), tokens)
+    hits = scope.search.find(asked.query, limit, scope.lineage, filter_for(scope, asked), tokens)
     if not hits:
         filtered = ", or no filter" if asked.role or asked.tool or asked.range else ""
         return f"<bili-results>Nothing matches. Try other or fewer words{filtered}.</bili-results>"

@@ -65,8 +65,8 @@ def found(search, query, lineage=None, **only):
 def rewrite(archive, original, text):
     data = shrink(json.dumps({"role": "user", "content": text}).encode())
     with archive.writing():
-        fulltext.FullText(archive.database).remove([original])
         archive.database.rows("UPDATE originals SET data = ? WHERE id = ?", (data, original))
+        archive.index.remove([original])
 
 
 def in_file(archive):
@@ -177,7 +177,6 @@ def test_no_series_of_changes_leaves_a_token_in_the_index_or_loses_another(archi
 
 
 def test_a_removed_token_is_gone_from_the_file(archive, search):
-    archive.database.rows("PRAGMA secure_delete = ON")
     lineage = store(archive, ["the password is XYLOPHONE77", "Noted.", "the weather is fine"])
     assert found(search, "xylophone77", lineage) and "xylophone77" in in_file(archive)
 
