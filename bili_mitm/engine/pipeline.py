@@ -15,8 +15,8 @@ from bili_mitm.config import Config
 from bili_mitm.conversations import attachments, identity, transcripts
 from bili_mitm.conversations.branches import Branch, Branches, Setting
 from bili_mitm.conversations.history import StoredHistory
-from bili_mitm.conversations.identity import Match
 from bili_mitm.conversations.intake import Intake
+from bili_mitm.conversations.matching import Match
 from bili_mitm.conversations.outlines import Outliner
 from bili_mitm.engine import planning
 from bili_mitm.engine.attempt import Attempt, BranchState, Snapshot
@@ -84,13 +84,7 @@ class Engine:
         account = None
         if branch and origin.replayed_at is None:
             account = Account(self.archive, branch.conversation, origin.url, origin.config, request.cache_for_an_hour)
-        return Runner(
-            Turn(snapshot),
-            self.branches,
-            branch,
-            account,
-            summarised(request.purpose, branch, intake.match) if branch else None,
-        )
+        return Runner(Turn(snapshot), self.branches, branch, account)
 
     def _identify(self, wire: Wire, request: Request, origin: Origin) -> Intake:
         request = replace(request, hint=origin.headers.get("x-acp-session") or request.hint)
@@ -100,7 +94,7 @@ class Engine:
         if request.purpose is Purpose.TRANSCRIPT:
             match = transcripts.source(self.branches, wire, request)
         else:
-            match = identity.find(self.branches, wire, request, outlines)
+            match = identity.find(self.branches, wire, request, outlines, origin.project)
         match = match or attachments.attached(self.branches, request, origin.memory)
         return Intake(self.branches, self.outliner, wire, request, outlines, match)
 
@@ -207,13 +201,3 @@ class Engine:
 def setting_after_restart() -> Setting:
     """A restart loses a branch's setting until its next request. This one is good enough to read by, not to fold by."""
     return Setting(0, budgets.budget_for("", Config().compress, cache_for_an_hour=False), PlanContext(0, False, ""))
-
-
-def summarised(purpose: Purpose, branch: Branch, match: Match | None) -> int | None:
-    """The branch that the client asks a summary of."""
-    if purpose is Purpose.TRANSCRIPT:
-        return match.branch.id if match else None
-    if purpose is Purpose.COMPACTION:
-        # A client may have only the older part summarised. The rest is still in the branch that it came from.
-        return match.branch.id if match and match.shared and not match.extends else branch.id
-    return None

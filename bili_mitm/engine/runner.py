@@ -8,8 +8,8 @@ from typing import Any
 
 from bili_mitm.accounting.accounts import Account
 from bili_mitm.accounting.baseline import Round
-from bili_mitm.conversations import identity
 from bili_mitm.conversations.branches import Branch, Branches, Setting, place_of
+from bili_mitm.conversations.replies import store_reply
 from bili_mitm.engine import events, planning
 from bili_mitm.engine.events import ArchiveCommand, Done, DriverCommand, Event, Stale, Stored
 from bili_mitm.engine.turn import Turn
@@ -32,7 +32,6 @@ class Runner:
     branches: Branches
     branch: Branch | None  # None if the request is not stored
     account: Account | None  # None if nothing is to be entered in the ledger
-    summarised: int | None = None
     tokens: Counter[str] = field(default_factory=Counter)  # `sent` to the provider, and by the `baseline`
     command: DriverCommand = field(init=False)  # the one that awaits its event
     _claimed: bool = False
@@ -89,11 +88,10 @@ class Runner:
             case events.StoreRounds():
                 with self.branches.writing(branch):
                     self._store_rounds(branch, command)
-            case events.StoreReply(items, _, complete):
-                wire = self.turn.snapshot.wire
-                if self.summarised and complete and (ending := identity.ending_of(list(map(wire.item, items)))):
-                    with self.branches.writing(branch):
-                        self.branches.archive.views.add_handoff(self.summarised, ending)
+            case events.StoreReply(items, hidden, complete):
+                wire, request = self.turn.snapshot.wire, self.turn.snapshot.request
+                length = len(request.items)
+                store_reply(self.branches, wire, branch, length, request.purpose, items, hidden, complete=complete)
             case events.Learn(calibration, accepted):
                 branch.calibration, branch.accepted = calibration, accepted or branch.accepted
             case events.ClaimSummary(version):
