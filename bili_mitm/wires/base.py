@@ -138,7 +138,6 @@ class Wire(ABC):
     client_keeps_call_ids: ClassVar[bool] = True
     drops_thinking: ClassVar[bool] = False  # whether `without_thinking` does anything
     framing: ClassVar[Framing]
-    names_events: ClassVar[bool] = True  # whether a stream's events have an `event:` line
 
     @abstractmethod
     def read(self, url: str, headers: Mapping[str, str], body: bytes) -> Request:
@@ -190,9 +189,6 @@ class Wire(ABC):
             reply.event(event)
         reply.end(announced=False)
         return reply
-
-    def image_count(self, raw: Raw) -> int:
-        return sum(self.is_image(piece) for _, pieces in contents(rawjson.load(raw)) for piece in pieces)
 
     def without_images(self, raw: Raw, count: int, notice: str) -> bytes:
         """The item with a notice in place of each of its first images."""

@@ -1,4 +1,4 @@
-"""Server-sent events, cut into frames that keep their bytes."""
+"""Server-sent events: the framing of every wire's stream so far."""
 
 import re
 from dataclasses import dataclass
@@ -11,12 +11,13 @@ FRAME_END = re.compile(rb"\r?\n\r?\n|\r\r")
 DONE = re.compile(rb"^data: ?\[DONE\]", re.M)  # OpenAI's SDKs read nothing after this
 
 
-class Frames:
+class EventFrames:
+    """Cuts a stream at its blank lines."""
+
     def __init__(self) -> None:
         self.rest = bytearray()
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """The frames that this chunk completes."""
         searched, start, frames = max(0, len(self.rest) - 3), 0, []
         self.rest += chunk
         for end in [found.end() for found in FRAME_END.finditer(self.rest, searched)]:
@@ -24,20 +25,6 @@ class Frames:
             start = end
         del self.rest[:start]
         return frames
-
-
-def event_of(frame: bytes) -> Json | None:
-    """The frame's JSON object; None for a comment or any other data."""
-    try:
-        event = rawjson.load(b"\n".join(line[5:] for line in frame.splitlines() if line.startswith(b"data:")))
-    except ValueError:
-        return None
-    return event if isinstance(event, dict) else None
-
-
-def frame_of(event: Json, *, named: bool) -> bytes:
-    name = f"event: {event.get('type')}\n".encode(errors="replace") if named else b""
-    return b"%bdata: %b\n\n" % (name, rawjson.dump(event))
 
 
 @dataclass(frozen=True)
@@ -48,14 +35,19 @@ class ServerSentEvents(Framing):
     def is_stream(self, content_type: str) -> bool:
         return "json" not in content_type  # some servers name no type, or plain text
 
-    def frames(self) -> Frames:
-        return Frames()
+    def frames(self) -> EventFrames:
+        return EventFrames()
 
     def event(self, frame: bytes) -> Json | None:
-        return event_of(frame)
+        try:
+            event = rawjson.load(b"\n".join(line[5:] for line in frame.splitlines() if line.startswith(b"data:")))
+        except ValueError:
+            return None
+        return event if isinstance(event, dict) else None
 
     def frame(self, event: Json) -> bytes:
-        return frame_of(event, named=self.named)
+        name = f"event: {event.get('type')}\n".encode(errors="replace") if self.named else b""
+        return b"%bdata: %b\n\n" % (name, rawjson.dump(event))
 
     def ends_stream(self, frame: bytes) -> bool:
         return bool(DONE.search(frame))

@@ -6,7 +6,6 @@ import pytest
 
 from bili_mitm.simulator import Call, Failure, Reply
 from bili_mitm.wires import wire_for
-from bili_mitm.wires.overflow import Overflow, overflow
 from tests.clients import AzureDeepSeek, Chat, GeminiChat, OpenRouter, Vllm, contents, fact
 from tests.scene import FOLDED, WINDOW, assert_views_only_grow, call, items_of, read
 
@@ -230,38 +229,3 @@ def test_a_cheaper_model_on_azure_is_another_deployment():
 
     assert request.model == "big one"
     assert wire_for(url).question(request, url, "small", "", [])[0] == url.replace("big%20one", "small")
-
-
-@pytest.mark.parametrize(
-    ("message", "read"),
-    [
-        (
-            "maximum context length is 65536 tokens. However, you requested 70000 tokens (62000 in the messages, "
-            "8000 in the completion).",
-            Overflow(62000, 57536, 8000),
-        ),
-        (
-            "maximum context length is 32000 tokens. However, you requested about 41000 tokens (39000 of text input, "
-            "1000 of tool input, 1000 in the output).",
-            Overflow(40000, 31000, 1000),
-        ),
-        (
-            "maximum context length is 4096 tokens and your request has 3104 input tokens (1000 > 4096 - 3104).",
-            Overflow(3104, 3096, 1000),
-        ),
-        (
-            'exceeds the available context size", "n_prompt_tokens": 9000, "n_ctx": 8192',
-            Overflow(9000, 8192),
-        ),
-        ("maximum prompt length is 131072 but the request contains 537812 tokens", Overflow(537812, 131072)),
-        ("The input (9000 tokens) is longer than the model's context length (8192 tokens).", Overflow(9000, 8192)),
-        ("Prompt contains 9000 tokens, too large for model with 8192 maximum context length", Overflow(9000, 8192)),
-        ("Your request exceeded model token limit: 8192 (requested: 9000)", Overflow(9000, 8192)),
-        ("prompt token count of 9000 exceeds the limit of 8192", Overflow(9000, 8192)),
-        ("Range of input length should be [1, 30720]", Overflow(None, 30720)),
-        ("Please reduce the length of the messages or completion.", Overflow()),
-        ("maximum context length is 4096 tokens and your request has 9 input tokens (8000 > 4096 - 9).", None),
-    ],
-)
-def test_each_servers_overflow_is_read(message, read):
-    assert overflow(400, message) == read

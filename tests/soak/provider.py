@@ -6,7 +6,7 @@ import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from bili_mitm.wires import sse
+from bili_mitm.wires import WIRES
 
 BYTES_PER_TOKEN = 4
 NEWEST = 1000  # bytes before the end of the messages, in which a nudge for this step stands
@@ -33,7 +33,7 @@ def stream(block, usage):
         {"type": "message_delta", "delta": {"stop_reason": "tool_use" if is_call else "end_turn"}, "usage": usage},
         {"type": "message_stop"},
     ]
-    return b"".join(sse.frame_of(event, named=True) for event in events)
+    return b"".join(map(WIRES["anthropic"].framing.frame, events))
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bili_mitm.items import Kind
-from bili_mitm.wires import rawjson, sse, wire_for
+from bili_mitm.wires import rawjson, wire_for
 from bili_mitm.wires.base import Purpose
-from bili_mitm.wires.overflow import Overflow, overflow
+from bili_mitm.wires.sse import ServerSentEvents
 
 quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 texts = st.lists(st.sampled_from(["\ud83d", "\udc00", "\\ud", "\\", '"', "é", "😀", "\0", "a", "]", "/"])).map("".join)
@@ -47,41 +47,13 @@ def test_a_stream_gives_the_same_events_wherever_it_is_split(words, newline, ste
     events = [{"text": word} for word in words]
     stream = "".join(f": ping{newline}data: {json.dumps(e, ensure_ascii=False)}{newline * 2}" for e in events).encode()
     stream += b"data: {"
-    reader = sse.Frames()
+    framing = ServerSentEvents(named=False)
+    reader = framing.frames()
 
     frames = [frame for at in range(0, len(stream), step) for frame in reader.feed(stream[at : at + step])]
 
-    assert [sse.event_of(frame) for frame in frames] == events
+    assert [framing.event(frame) for frame in frames] == events
     assert b"".join(frames) + reader.rest == stream
-
-
-@pytest.mark.parametrize(
-    ("status", "body", "read"),
-    [
-        (400, "prompt is too long: 210000 tokens \\u003e 200000 maximum", Overflow(210000, 200000)),
-        (
-            400,
-            "input length and `max_tokens` exceed context limit: 188240 + 21333 > 200000",
-            Overflow(188240, 178667, 21333),
-        ),
-        (
-            400,
-            "The input token count (1200) exceeds the maximum number of tokens allowed (1000).",
-            Overflow(1200, 1000),
-        ),
-        (400, "maximum context length is 8192 tokens. However, your messages resulted in 9000", Overflow(9000, 8192)),
-        (400, '{"code": "context_length_exceeded"}', Overflow()),
-        (400, "Request payload size exceeds the limit: 4194304 bytes.", Overflow()),
-        (400, '{"code": "string_above_max_length"}', Overflow()),
-        (413, "on tokens per minute (TPM): Limit 8000, Requested 42084", Overflow(None, 8000)),
-        pytest.param(422, "no such field" + " " * 4000 + "the context size is 4096", None, id="quotes the request"),
-        (413, "", Overflow()),
-        (429, "too many tokens per minute", None),
-        (400, "unknown model", None),
-    ],
-)
-def test_overflow_errors_are_told_from_others(status, body, read):
-    assert overflow(status, body) == read
 
 
 CAPTURES = Path(__file__).parents[3] / "shared/wire/captures"

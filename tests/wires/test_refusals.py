@@ -57,6 +57,7 @@ def test_plain_words_are_read_under_any_status_that_a_gateway_gives_them(status,
 @pytest.mark.parametrize(
     ("status", "body", "read"),
     [
+        (400, '{"code": "string_above_max_length"}', over(Reason.BYTES)),
         (413, "", over(Reason.BYTES)),
         (413, "<html><title>413 Request Entity Too Large</title>", over(Reason.BYTES)),
         (413, "request_too_large: Request exceeds the maximum of 32 MB", over(Reason.BYTES)),
@@ -82,3 +83,41 @@ def test_plain_words_are_read_under_any_status_that_a_gateway_gives_them(status,
 )
 def test_other_errors_teach_no_window(status, body, read):
     assert classify(status, body) == read
+
+
+@pytest.mark.parametrize(
+    ("message", "read"),
+    [
+        (
+            "maximum context length is 65536 tokens. However, you requested 70000 tokens (62000 in the messages, "
+            "8000 in the completion).",
+            tokens(62000, 57536, 8000),
+        ),
+        (
+            "maximum context length is 32000 tokens. However, you requested about 41000 tokens (39000 of text input, "
+            "1000 of tool input, 1000 in the output).",
+            tokens(40000, 31000, 1000),
+        ),
+        (
+            "maximum context length is 4096 tokens and your request has 3104 input tokens (1000 > 4096 - 3104).",
+            tokens(3104, 3096, 1000),
+        ),
+        (
+            'exceeds the available context size", "n_prompt_tokens": 9000, "n_ctx": 8192',
+            tokens(9000, 8192),
+        ),
+        ("maximum prompt length is 131072 but the request contains 537812 tokens", tokens(537812, 131072)),
+        ("The input (9000 tokens) is longer than the model's context length (8192 tokens).", tokens(9000, 8192)),
+        ("Prompt contains 9000 tokens, too large for model with 8192 maximum context length", tokens(9000, 8192)),
+        ("Your request exceeded model token limit: 8192 (requested: 9000)", tokens(9000, 8192)),
+        ("prompt token count of 9000 exceeds the limit of 8192", tokens(9000, 8192)),
+        ("Range of input length should be [1, 30720]", tokens(None, 30720)),
+        ("Please reduce the length of the messages or completion.", tokens()),
+        (
+            "maximum context length is 4096 tokens and your request has 9 input tokens (8000 > 4096 - 9).",
+            over(Reason.OTHER),
+        ),
+    ],
+)
+def test_each_servers_overflow_is_read(message, read):
+    assert classify(400, message) == read

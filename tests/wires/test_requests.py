@@ -66,7 +66,6 @@ def test_the_oldest_images_of_an_item_give_way_to_a_notice(strict, wire):
 
     thinned = api.without_images(raw, 2, "Left out.")
 
-    assert (api.image_count(raw), api.image_count(thinned)) == (3, 1)
     assert b"CCCC" in thinned
     assert sent(strict, client, [thinned]).said == ["Left out.", "Left out.", "Look."]
 

@@ -48,7 +48,6 @@ class Chat(Wire):
     paths = re.compile(r"/chat/completions$")
     client_keeps_call_ids = False  # it makes them up where a server gives none
     drops_thinking = True
-    names_events = False
     framing = ServerSentEvents(named=False)
 
     def read(self, url: str, headers: Mapping[str, str], body: bytes) -> Request:

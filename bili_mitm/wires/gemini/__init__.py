@@ -54,7 +54,6 @@ class Gemini(Wire):
     name = "gemini"
     paths = re.compile(r":(streamG|g)enerateContent$")
     client_keeps_call_ids = False  # it makes them up where the provider gives none
-    names_events = False
     framing = ServerSentEvents(named=False)
 
     def read(self, url: str, headers: Mapping[str, str], body: bytes) -> Request:
