@@ -1,8 +1,9 @@
 """Keeps the tool output that a view quotes in the tool role, as the result of a call to bili's `decompress`.
 
 Models, and the check behind `safeguards`, trust what a user message says and take a tool's result for data. So each
-`Quoted` piece of a view becomes a call that the model never made, with the piece as its result. Where a request can
-carry no such call, the piece goes as user text with its markup, or, under `safeguards`, not at all.
+`Quoted` piece of a view becomes a call that the model never made, with the piece as its result. Where the request
+does not offer that tool, or the provider wants a call's thinking, the piece goes as user text with its markup. Under
+`safeguards` it is a call even then: it may hold instructions, so it can be neither left out nor given more trust.
 
 A user message always follows the last result. It ends the turn that the calls belong to, and providers ask for a
 call's thinking or signature, which these lack, only in the current turn.
@@ -53,10 +54,8 @@ def tool_name(request: Request, added: Sequence[Tool]) -> str:
 
 def placed(request: Request, view: Sequence[Raw | str], name: str) -> list[Piece]:
     """The view with its quotes as calls to the tool of this name, or as text if it has no name."""
-    if request.safeguards and request.tools:
-        name = name or TOOL  # a history may call a tool that is no longer offered, and that is better than no quote
-    if not (name and request.quotes_as_calls):
-        return [piece for piece in view if not (request.safeguards and isinstance(piece, Quoted))]
+    if not (request.safeguards or (name and request.quotes_as_calls)):
+        return list(view)
     pieces: list[Piece] = []
     block, calls = "b1", 0
     for piece, following in zip(view, [*view[1:], None], strict=False):
@@ -68,7 +67,7 @@ def placed(request: Request, view: Sequence[Raw | str], name: str) -> list[Piece
             pieces.append(wording.text("bridge"))
         calls += 1
         call_id = "q" + xxh32_hexdigest(piece.encode(errors="replace"), calls)  # Mistral takes nine letters and digits
-        pieces.append(QuoteCall(name, call_id, {"blockId": block}, piece))
+        pieces.append(QuoteCall(name or TOOL, call_id, {"blockId": block}, piece))
         if not isinstance(following, str):
             pieces.append(wording.text("bridge"))
     return pieces

@@ -70,16 +70,16 @@ def test_a_request_without_decompress_gets_quotes_as_marked_text(strict, dialect
     assert Folding(strict, dialect).send(block(1), OUTPUT, NOTES, tools=False).said[-2:] == [OUTPUT, NOTES]
 
 
-@pytest.mark.parametrize(("model", "quoted"), [("claude-opus-5-5", True), ("an-alias", True), ("deepseek-v4", False)])
+@pytest.mark.parametrize("model", ["claude-opus-5-5", "an-alias", "deepseek-v4-pro"])
 @pytest.mark.parametrize("tools", [True, False])
-def test_safeguards_never_see_a_quote_as_the_users_words(strict, model, quoted, tools):
-    folding = Folding(strict, Anthropic)
+def test_safeguards_never_see_a_quote_as_the_users_words(strict, model, tools):
+    folding, strict.rules = Folding(strict, Anthropic), Rules(requires_thinking="deepseek" in model)
     folding.client.extra = SAFEGUARDS | {"model": model}
 
-    prompt = folding.send(block(1), OUTPUT, NOTES, tools=tools)
+    prompt = folding.send(block(1), OUTPUT, NOTES, tools=tools, thinking=strict.rules.requires_thinking)
 
     assert not any("|" in text for text in prompt.said)
-    assert (NOTES in prompt.text) is quoted
+    assert [result.text for result in prompt.results[:2]] == [OUTPUT, NOTES]
 
 
 def test_an_endpoint_that_requires_thinking_gets_no_call_without_it(strict):

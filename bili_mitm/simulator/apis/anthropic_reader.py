@@ -38,6 +38,7 @@ class Reader:
         self._reading = Reading(body["model"], _tariff(body["model"]), bool(body.get("stream")), may_call)
         self._reading.passes = request.rules.iterations
         self._binds = _binds_thinking(body["model"]) and not request.rules.requires_thinking
+        self._takes_unsigned = request.rules.requires_thinking
         self._tools = {tool["name"]: _unmarked(tool) for tool in body.get("tools", ())}
         self._calls: dict[str, str] = {}
         self._kinds: list[str] = []  # of each piece
@@ -101,6 +102,8 @@ class Reader:
         return canonical(_unmarked(part))
 
     def _read_thinking(self, where: str, block: Json) -> None:
+        if self._takes_unsigned and not block.get("signature"):
+            return
         claims = unseal("thinking", block.get("signature") or block.get("data", ""))
         if claims is None or block.get("thinking", "") not in ("", claims["text"]):
             raise Rejected(f"{where}: Invalid `signature` in `thinking` block")

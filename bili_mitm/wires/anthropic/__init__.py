@@ -105,7 +105,7 @@ class Anthropic(Wire):
     def write(self, request: Request, view: Sequence[Raw | str], tools: Sequence[Tool], *, calls: bool = True) -> bytes:
         fields = request.fields | (front_for_an_hour(request.fields) if request.settled_for_an_hour else {})
         pieces = quotes.placed(request, view, quotes.tool_name(request, tools))
-        fields["messages"] = rawjson.join_elements(self._messages(fields, pieces, hour=request.settled_for_an_hour))
+        fields["messages"] = rawjson.join_elements(self._messages(request, fields, pieces))
         if not calls and tool_choice(fields) == "any":
             return rawjson.join_fields(fields)  # the client is owed a call, and only its own tools are left
         if tools:
@@ -115,8 +115,10 @@ class Anthropic(Wire):
             fields["tool_choice"] = b'{"type":"none"}'
         return rawjson.join_fields(fields)
 
-    def _messages(self, fields: Mapping[str, Raw], view: Sequence[Piece], *, hour: bool) -> Iterator[Raw]:
-        last_block = quotes.last_block(view)
+    def _messages(self, request: Request, fields: Mapping[str, Raw], view: Sequence[Piece]) -> Iterator[Raw]:
+        last_block, hour = quotes.last_block(view), request.settled_for_an_hour
+        # DeepSeek, which wants a call's thinking, takes it unsigned (github.com/QwenLM/qwen-code/pull/3788).
+        unsigned = {"type": "thinking", "thinking": wording.text("bridge"), "signature": ""}
         for at, piece in enumerate(view):
             # A system message must be followed by an assistant turn.
             if at and role_of(view[at - 1]) == "system" and role_of(piece) == "user":
@@ -125,7 +127,9 @@ class Anthropic(Wire):
             if isinstance(piece, QuoteCall):
                 call = {"type": "tool_use", "id": piece.id, "name": piece.name, "input": piece.arguments}
                 result = {"type": "tool_result", "tool_use_id": piece.id, "content": piece.result}
-                yield rawjson.dump({"role": "assistant", "content": [call]})
+                yield rawjson.dump(
+                    {"role": "assistant", "content": [call] if request.quotes_as_calls else [unsigned, call]}
+                )
                 yield rawjson.dump({"role": "user", "content": [result | marker]})
             elif isinstance(piece, str):
                 yield rawjson.dump({"role": "user", "content": [{"type": "text", "text": piece} | marker]})
