@@ -8,20 +8,22 @@ from sqlalchemy.exc import DBAPIError
 from bili_mitm.archive.database import WAIT_SECONDS, Database
 from bili_mitm.archive.fulltext import FullText
 from bili_mitm.archive.ledger import Ledger
+from bili_mitm.archive.replies import Replies
 from bili_mitm.archive.spending import Spending
 from bili_mitm.archive.store import Store
 from bili_mitm.archive.views import Views
 from bili_mitm.errors import ArchiveError
-from bili_mitm.search.finder import Search
 
 
 class Archive:
+    """One connection to a data folder's archive, with an object for each group of its tables."""
+
     def __init__(self, folder: Path, wait: float = WAIT_SECONDS) -> None:
         database = self.database = Database(folder, wait)
         self.path, self.writing, self.close = database.path, database.writing, database.close
         self.store = Store(database)
         self.views = Views(database, self.store)
-        self.search = Search(database, self.views)
+        self.replies = Replies(self.store)
         self.index = FullText(database)
         self.ledger = Ledger(database, self.store)
         self.spending = Spending(database)

@@ -201,6 +201,8 @@ class Database:
         SQLite keeps no queue for its lock, so a job that took it again at once would shut the others out. And whoever
         commits to a long log must checkpoint it, so the job does that itself.
         """
+        if self._driver.in_transaction:  # the job is part of a larger one, which keeps the lock
+            return
         held, self._held, now = self._held, 0, time.monotonic()
         sqlite.checkpoint(self.rows)
         if (version := self.data_version()) != self._others_version:

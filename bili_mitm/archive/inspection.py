@@ -3,7 +3,7 @@
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bili_mitm.archive import fulltext, schema, sqlite
 
@@ -20,9 +20,13 @@ def inspect(path: Path, *, whole: bool) -> Inspection:
     mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
     with closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as connection:
         connection.text_factory = lambda data: data.decode(errors="replace")
-        version = sqlite.schema_version(lambda statement: connection.execute(statement).fetchall())
+
+        def rows(statement: str) -> list[Any]:
+            return connection.execute(statement).fetchall()
+
+        version = sqlite.schema_version(rows)
         broken = fulltext.broken_shards(connection) if whole and version == schema.VERSION else []
-        if whole and sqlite.has_faults(connection, apart_from=list(map(fulltext.table, broken))):
+        if whole and not sqlite.pages_are_sound(rows):
             fault = sqlite3.DatabaseError("database disk image is malformed")
             fault.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
             raise fault
@@ -31,7 +35,7 @@ def inspect(path: Path, *, whole: bool) -> Inspection:
         for table in schema.metadata.sorted_tables:
             key = "rowid" if table.dialect_options["sqlite"]["with_rowid"] else f'"{table.primary_key.c[0].name}"'
             for end in ("ASC", "DESC"):
-                connection.execute(f"SELECT * FROM {table.name} ORDER BY {key} {end} LIMIT 50").fetchall()
+                rows(f"SELECT * FROM {table.name} ORDER BY {key} {end} LIMIT 50")
         query = "SELECT count(DISTINCT conversation) FROM branches WHERE updated != ?"
         [(conversations,)] = connection.execute(query, (schema.FORGOTTEN,))
         return Inspection(version, conversations, bool(broken))

@@ -2,28 +2,44 @@
 
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 FILE = "reserve"
-MEBIBYTES = 6  # for the 4 that the write-ahead log can hold until its next checkpoint, and for one short transaction
-LOW_BYTES = 16 * 2**20
+MIB = 2**20
+SIZE = 6 * MIB  # for the 4 that the write-ahead log can hold until its next checkpoint, and for one short transaction
+LOW = 16 * MIB
 
 
 def is_low(folder: Path) -> bool:
-    return shutil.disk_usage(folder).free < LOW_BYTES
+    return shutil.disk_usage(folder).free < LOW
 
 
 def keep(folder: Path) -> None:
-    """Make it, unless it is there or the room is needed."""
+    """Make it whole, unless the room is needed."""
     path = folder / FILE
     with suppress(OSError):
-        if not path.exists() and not is_low(folder):
-            path.touch(mode=0o600)
-            path.write_bytes(os.urandom(2**20) * MEBIBYTES)  # a file system may compress zeros to nothing
+        if not (path.exists() and path.stat().st_size == SIZE) and not is_low(folder):
+            _fill(path)
 
 
-def release_if_low(folder: Path) -> None:
-    with suppress(OSError):
-        if is_low(folder):
-            (folder / FILE).unlink()
+@contextmanager
+def lent(folder: Path) -> Iterator[None]:
+    """On a disk that is full, release the room. It is taken back for the next attempt if no more has been freed."""
+    if not (is_low(folder) and (folder / FILE).exists()):
+        yield
+        return
+    (folder / FILE).unlink(missing_ok=True)
+    free = shutil.disk_usage(folder).free
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            if shutil.disk_usage(folder).free <= free:
+                _fill(folder / FILE)
+
+
+def _fill(path: Path) -> None:
+    path.touch(mode=0o600)
+    path.write_bytes(os.urandom(MIB) * (SIZE // MIB))  # a file system may compress zeros to nothing

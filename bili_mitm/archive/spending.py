@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import Literal, NamedTuple
 
 from msgspec import structs
-from sqlalchemy import ColumnElement, func, literal, select, true
+from sqlalchemy import ColumnElement, bindparam, func, literal, select, true
 
 from bili_mitm.accounting.bills import Bill
 from bili_mitm.archive.database import Database
@@ -16,7 +16,9 @@ from bili_mitm.archive.sqlite import greatest, insert
 PEAK = "peak_tokens"
 FIGURES = [spending.c[name] for name in Bill.__struct_fields__]
 
-_INSERT = insert(spending)
+# It rises even when the clock is set back, since it says which spending is the latest.
+_AFTER_LAST = select(func.coalesce(func.max(spending.c.updated), 0) + 0.001).scalar_subquery()
+_INSERT = insert(spending).values(updated=greatest(bindparam("now"), _AFTER_LAST))
 _ADD = _INSERT.on_conflict_do_update(
     index_elements=spending.primary_key,
     set_={
@@ -51,7 +53,7 @@ class Spending:
     def add(self, conversation: str, provider: str, model: str, bills: Mapping[Kind, Bill]) -> None:
         """The day is the user's local one."""
         place = {"conversation": conversation, "provider": provider, "model": model, "day": time.strftime("%Y-%m-%d")}
-        rows = [place | {"kind": kind, "updated": time.time()} | structs.asdict(bill) for kind, bill in bills.items()]
+        rows = [place | {"kind": kind, "now": time.time()} | structs.asdict(bill) for kind, bill in bills.items()]
         self.run(_ADD, rows)
 
     def newest(self, by: By, limit: int) -> list[str]:

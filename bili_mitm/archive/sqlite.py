@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Insert, Table, func, select
@@ -101,10 +101,9 @@ def rewrite(rows: Rows) -> None:
     rows("VACUUM")
 
 
-def has_faults(connection: sqlite3.Connection, apart_from: Collection[str]) -> bool:
-    """Reads every page. From 3.44 on SQLite also checks FTS5 tables, of which those named are known to fail."""
-    reports = [str(report) for (report,) in connection.execute("PRAGMA quick_check")]
-    return any(report != "ok" and not any(f"main.{name}" in report for name in apart_from) for report in reports)
+def pages_are_sound(rows: Rows) -> bool:
+    """Reads every page. From 3.44 on, SQLite also reports on the content of FTS5 tables, which does not count here."""
+    return all(report == "ok" or "fts5" in report.lower() for (report,) in rows("PRAGMA quick_check"))
 
 
 def _pragma(rows: Rows, name: str) -> int:

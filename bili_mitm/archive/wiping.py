@@ -35,6 +35,8 @@ def wipe(database: Database) -> None:
     stale = [page for page in range(2, layout.total + 1) if file.stale_region(page)]
     # A connection cannot checkpoint inside its own transaction.
     with closing(Database(database.path.parent)) as checkpointer:
+        if database.moved():  # its lock says nothing about the file that has taken its place
+            raise FileNotFoundError("it has just been replaced")
 
         def zero(pages: tuple[int, ...]) -> bool:
             with database.writing():

@@ -60,8 +60,7 @@ def prune(older_than: str, *, agreed: bool) -> None:
 @contextmanager
 def _opened() -> Iterator[Archive]:
     folder = paths.data_dir()
-    reserve.release_if_low(folder)  # even opening the archive takes some room
-    with Archive(folder) as archive:
+    with reserve.lent(folder), Archive(folder) as archive:  # even opening the archive takes some room
         yield archive
     for copy in sorted(folder.glob("damaged-*")):
         print(f"{copy} was set aside earlier and is not changed. Delete it yourself.")
@@ -97,8 +96,8 @@ def _redact(archive: Archive, secret: secrets.Secret, *, agreed: bool) -> None:
         redaction = Redaction(archive, secret)
         others = redaction.other_texts()
     if not (redaction.originals_found or others):
-        with deletion.erasing(archive):  # which ends an earlier attempt that was cut short
-            print("The archive does not hold that text, so nothing was changed. Capitals and spaces count.")
+        deletion.resume(archive)
+        print("The archive does not hold that text, so nothing was changed. Capitals and spaces count.")
         return
     titles = archive.ledger.titles(list(redaction.messages))
     consent.show("This removes it for good, and keeps the conversations:")

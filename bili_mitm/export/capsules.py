@@ -33,12 +33,16 @@ ROLES = {"user": "user", "human": "user", "assistant": "assistant", "model": "as
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError, SQLAlchemyError)
 
 
-def export_capsule(archive: Archive, conversation: str) -> Capsule:
-    return compress_context(_messages(gather(archive, conversation)), session_id=conversation)
+def export_capsule(archive: Archive, conversation: str, *, full: bool = False) -> Capsule:
+    """`full` adds what rewinds have abandoned, and side requests."""
+    return compress_context(_messages(gather(archive, conversation, full=full)), session_id=conversation)
 
 
 def import_capsule(archive: Archive, capsule: Capsule, max_bytes: int) -> Merged:
-    """All of it or nothing. A capsule that bili did not export becomes a conversation with no folds."""
+    """A malformed capsule adds nothing. An import that is cut short leaves a beginning, which another completes.
+
+    A capsule that bili did not export becomes a conversation with no folds.
+    """
     messages = unpack_capsule(capsule, max_bytes=max_bytes)
     try:
         bundle = _carried(messages) if "bili" in messages[0] else _plain(capsule, messages)

@@ -108,15 +108,18 @@ def message(archive: Archive, entry: Row[Any], *, whole: bool = False) -> Messag
 
 def fold(block: Block) -> Fold:
     refs = (message_ref(block.first_ref), message_ref(block.last_ref))
-    return Fold(f"b{block.number}", block.tier, *refs, [f"b{source}" for source in block.sources], block.text)
+    return Fold(
+        f"b{block.number}", block.tier, *refs, [f"b{source}" for source in block.sources], "\n".join(block.pieces)
+    )
 
 
 def _offshoots(archive: Archive, conversation: str, shown: dict[int, int]) -> Iterable[Offshoot]:
-    for member in bundle.family(archive, conversation):
-        for branch in bundle.branches_of(archive, member):
-            after = shown.get(branch.id, 0)
-            entries = [entry for entry in bundle.entries_of(archive, branch.id) if entry.ref > after]
-            blocks = [block for block in blocks_in(archive, [(branch.id, NO_LIMIT)]) if block.last_ref > after]
-            kind = "subagent" if member != conversation else "side request" if branch.side else "left by a rewind"
-            if entries:
-                yield Offshoot(member, kind, [*(message(archive, e, whole=True) for e in entries), *map(fold, blocks)])
+    subagents = bundle.family(archive, conversation)[1:]
+    for branch, reach in sorted(bundle.reaches(archive, conversation, full=True).items()):
+        after, row = shown.get(branch, 0), archive.store.branch(branch)
+        if entries := [entry for entry in bundle.entries_of(archive, branch) if after < entry.ref <= reach]:
+            blocks = [block for block in blocks_in(archive, [(branch, reach)]) if block.newest_ref > after]
+            aside = "discarded reply" if entries[0].echo else "side request"
+            kind = "subagent" if row.conversation in subagents else aside if row.side else "left by a rewind"
+            items = [*(message(archive, entry, whole=True) for entry in entries), *map(fold, blocks)]
+            yield Offshoot(row.conversation, kind, items)

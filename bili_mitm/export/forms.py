@@ -12,7 +12,7 @@ from bili_mitm.printable import json_text, plain
 def exported(archive: Archive, conversation: str, form: str, *, full: bool) -> bytes:
     """A capsule is never masked, since a conversation is resumed by its exact content."""
     if form == "capsule":
-        text = export_capsule(archive, conversation).to_json() + "\n"
+        text = export_capsule(archive, conversation, full=full).to_json() + "\n"
     else:
         laid_out = document(archive, archive.ledger.head(conversation), full=full)
         laid_out = laid_out if full else with_strings(laid_out, mask)

@@ -39,6 +39,12 @@ def carry_out(archive: Archive, planned: Callable[[], Plan]) -> Plan:
     return plan
 
 
+def resume(archive: Archive) -> None:
+    """Finish a deletion that was cut short, if there is one."""
+    with erasing(archive):
+        pass
+
+
 @contextmanager
 def erasing(archive: Archive) -> Iterator[Callable[[], None]]:
     """Yields a function to call before the first change. Afterwards nothing is left of what was deleted or replaced."""

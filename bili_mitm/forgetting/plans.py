@@ -110,6 +110,10 @@ def _needs(archive: Archive, doomed: set[str], named: frozenset[str]) -> Needs:
             add(row.id, row.conversation, NO_LIMIT)
         for heir, reach in needs[row.id].items() if row.parent is not None else ():
             add(row.parent, heir, min(reach, row.fork_ref))
+    for heir in {heir for branch in owners for heir in needs[branch]}:  # it has inherited subagents too
+        for branch, reach in bundle.reaches(archive, heir, full=True).items():
+            if branch in owners and owners[branch] not in named:
+                add(branch, heir, reach)
     return needs
 
 

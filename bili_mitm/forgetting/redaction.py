@@ -5,7 +5,7 @@ with its folds. The secret's fingerprints are stored first: from then on nothing
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
@@ -25,6 +25,7 @@ from bili_mitm.forgetting.originals import Originals
 from bili_mitm.forgetting.secrets import Secret, repeats_archive
 from bili_mitm.items import Kind
 from bili_mitm.wires import WIRES
+from bili_mitm.wires.base import Wire
 
 type Change = Callable[[str], str]
 
@@ -68,12 +69,10 @@ class Redaction:
             database.in_steps(self._exposed.keys() | self._changed_views, self._announce)
 
     def _find(self) -> None:
-        """Reads the originals that are new since the last call."""
-        store, in_rounds = self.archive.store, self.originals.in_rounds
-        for original in self.run(select(originals.c.id).where(originals.c.id > self._last_read)).scalars().all():
-            self._last_read = max(self._last_read, original)
-            if (raw := self._raw(original)) and self.secret.cleaned(raw) != raw:
-                self._found.add(original)
+        """Reads the originals that are new since the last call, and then looks for pieces where those are used."""
+        new = self.run(select(originals.c.id).where(originals.c.id > self._last_read)).scalars().all()
+        self._found.update(original for original, _, raw in self._read(new) if self.secret.cleaned(raw) != raw)
+        self._last_read, in_rounds = max(new, default=self._last_read), self.originals.in_rounds
         holders = select(branches.c.conversation).join(entries).where(among(entries.c.original, self._found))
         self.messages = Counter(self.run(holders).scalars())
         self.messages.update(name for original in self._found for name in in_rounds.get(original, ()))
@@ -81,33 +80,32 @@ class Redaction:
             if row.conversation in self.messages or row.parent in self._exposed:
                 self._exposed[row.id] = row.conversation
         names = set(self._exposed.values())
-        own = set(self.run(select(entries.c.original).where(among(entries.c.branch, self._exposed))).scalars())
-        for original in own.union(original for original, users in in_rounds.items() if users & names) - self._found:
-            if self._raw(original) and self._redacted(original) != store.original(original)[1]:
+        nearby = set(self.run(select(entries.c.original).where(among(entries.c.branch, self._exposed))).scalars())
+        nearby.update(original for original, users in in_rounds.items() if users & names)
+        for original, wire, raw in self._read(nearby - self._found):
+            if self._redacted(original, wire, raw) != raw:
                 self._found.add(original)
 
-    def _raw(self, original: int) -> bytes:
-        try:
-            return self.archive.store.original(original)[1]
-        except ValueError:  # it has just been deleted
-            return b""
+    def _read(self, ids: Iterable[int]) -> Iterator[tuple[int, Wire, bytes]]:
+        for original in ids:
+            try:
+                wire, raw = self.archive.store.original(original)
+            except ValueError:  # a reply, which a proxy has just replaced with the client's echo of it
+                continue
+            yield original, WIRES[wire], raw
 
-    def _redacted(self, original: int) -> bytes:
-        if original in self.secret.blanked:
-            return self.secret.blanked[original]
-        name, raw = self.archive.store.original(original)
-        wire = WIRES[name]
-        if repeats_archive(item := wire.item(raw)):  # a search's excerpt may begin or end within the secret
+    def _redacted(self, original: int, wire: Wire, raw: bytes) -> bytes:
+        item, new = wire.item(raw), self.secret.cleaned(self.secret.blanked.get(original, raw))
+        if repeats_archive(item):  # a search's excerpt may begin or end within the secret
             ties = {name for part in item.parts for name in (part.name, part.call_id)}
-            raw = bytes(with_json_strings(raw, lambda text: text if text in ties else self._without_pieces(text)))
-        raw = self.secret.cleaned(raw)
-        if original in self.originals.in_rounds and wire.item(raw).of(Kind.THINKING) != item.of(Kind.THINKING):
-            return bytes(wire.without_thinking(raw) or raw)  # it is sent again, and its signature no longer fits
-        return raw
+            new = bytes(with_json_strings(new, lambda text: text if text in ties else self._without_pieces(text)))
+        if original in self.originals.in_rounds and wire.item(new).of(Kind.THINKING) != item.of(Kind.THINKING):
+            return bytes(wire.without_thinking(new) or new)  # it is sent again, and its signature no longer fits
+        return new
 
     def _rewrite_original(self, original: int) -> None:
-        if self._raw(original):
-            self.originals.replace(original, self._redacted(original))
+        for found in self._read([original]):
+            self.originals.replace(original, self._redacted(*found))
 
     def _rewrite_rows(self) -> None:
         self.archive.database.in_steps(self._outdated_rows(), lambda rewrite: rewrite())

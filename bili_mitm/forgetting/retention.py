@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
 
 import msgspec
 from sqlalchemy import func, select
@@ -52,9 +53,9 @@ async def enforce(retention: Retention, archives: Callable[[], Iterable[InUse]])
 
 
 async def _in_child(retention: Retention, in_use: InUse) -> None:
-    order, pipe = msgspec.json.encode((retention, in_use)), asyncio.subprocess.PIPE
+    order = msgspec.json.encode((retention, in_use))
     child = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", "-u", "-m", __name__, order, stdout=pipe, stderr=asyncio.subprocess.STDOUT
+        sys.executable, "-P", "-u", "-m", __name__, order, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
     )
     assert child.stdout
     try:
@@ -70,6 +71,7 @@ async def _in_child(retention: Retention, in_use: InUse) -> None:
 
 def prune(archive: Archive, retention: Retention, in_use: InUse) -> Iterator[str]:
     """One pass. Yields lines for the log, which hold none of a conversation's text."""
+    deletion.resume(archive)
     now = time.time()
     idle_since = now - IN_USE_SECONDS
     attached = select(branches.c.conversation).where(among(branches.c.id, in_use.attached))
@@ -118,9 +120,8 @@ def main() -> None:
     folder = Path(in_use.folder)
     if not (folder / FILE).exists():
         return
-    reserve.release_if_low(folder)
     try:
-        with Archive(folder) as archive:
+        with reserve.lent(folder), Archive(folder) as archive:
             for line in prune(archive, retention, in_use):
                 print(line)
     except BiliError as error:

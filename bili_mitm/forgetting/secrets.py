@@ -113,7 +113,7 @@ def _blank(item: Item, said: set[str], string: str) -> str:
         return string
     prose = (part.text for part in own if part.kind is not Kind.CALL)
     if len(string) >= TELLING_ARGUMENT or any(string.strip() == text.strip() for text in prose):
-        said.add(string)
+        said.update((string, string.strip()))
     return PLACEHOLDER
 
 

@@ -1,5 +1,6 @@
 """Deleting clears the files of every byte, beside other connections and on a full disk."""
 
+import math
 import os
 import random
 import sqlite3
@@ -11,9 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from bili_mitm.archive import Archive, database, space
+from bili_mitm.archive import Archive, database, space, sqlite
+from bili_mitm.cli.doctor import storage
 from bili_mitm.forgetting import deletion, plans
 from bili_mitm.search.finder import Search
+from tests.archive.test_migrations import restore
 from tests.forgetting.test_retention import converse, listed
 
 
@@ -81,6 +84,35 @@ def test_a_reader_that_never_ends_is_named_and_the_next_prune_finishes(tmp_path,
         assert b"A private title" not in on_disk(tmp_path)
 
 
+def test_an_archive_of_format_1_learns_to_shrink_when_it_is_first_opened(tmp_path):
+    with Archive(restore(1, tmp_path)) as archive:
+        size = archive.path.stat().st_size
+        assert sqlite.shrinks_in_steps(archive.database.rows)
+
+        deletion.carry_out(archive, lambda: plans.pruning(archive, math.inf))
+
+        assert archive.path.stat().st_size < size and b"herons" not in on_disk(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        "UPDATE tokens_1_data SET block = x'00000000ffffffff' WHERE id = 10",
+        "UPDATE tokens_1_data SET block = zeroblob(2) WHERE id > 10",
+        "UPDATE tokens_1_config SET v = 99",
+    ],
+)
+def test_the_doctor_tells_a_broken_index_from_a_broken_archive(tmp_path, monkeypatch, harm):
+    monkeypatch.setenv("BILI_DATA_DIR", str(tmp_path))
+    with Archive(tmp_path) as archive:
+        converse(archive, 1)
+        Search.of(archive).index_some()
+        assert "sound" in next(storage.archive(deep=True)).detail
+        archive.database.rows(harm)
+
+    assert "the search index" in next(storage.archive(deep=True)).detail
+
+
 def test_a_prune_with_nothing_to_delete_takes_no_lock(tmp_path):
     with Archive(tmp_path) as archive, connect(archive) as other:
         converse(archive, 1)
@@ -93,8 +125,8 @@ def test_a_conversation_that_is_used_or_forked_after_the_plan_was_made_keeps_wha
         resumed, forked, fork = converse(archive, 9), converse(archive, 9), converse(archive, 0)
         before = archive.store.branch(archive.ledger.head(fork)).updated - 1
         meanwhile = [
-            lambda: archive.store.touch(archive.ledger.head(resumed), 1, 0),
-            lambda: archive.store.add_branch(fork, archive.ledger.head(forked), 1, 1, side=False),
+            lambda: archive.store.touch(archive.ledger.head(resumed), 1, 0, archive.store.now()),
+            lambda: archive.store.add_branch(fork, archive.ledger.head(forked), 1, 1, archive.store.now(), side=False),
         ]
 
         def planned():
@@ -115,6 +147,8 @@ set -e
 mount -t tmpfs -o size=24m tmpfs "$BILI_DATA_DIR"
 cp "$1"/* "$BILI_DATA_DIR"
 cat /dev/zero > "$BILI_DATA_DIR/other" 2> /dev/null || true
+"$2" prune --older-than 50d --yes > /dev/null
+cat /dev/zero >> "$BILI_DATA_DIR/other" 2> /dev/null || true
 "$2" prune --older-than 5d --yes > /dev/null
 "$2" sessions --json > "$1/left.json"
 cat /dev/zero > "$BILI_DATA_DIR/freed" 2> /dev/null || true

@@ -19,11 +19,11 @@ DAY = 86400
 def converse(archive, days_ago, size=100):
     raw = json.dumps({"role": "user", "content": os.urandom(size).hex()}).encode()
     with archive.writing():
+        moment = archive.store.now()._replace(time=time.time() - days_ago * DAY)
         name = archive.store.add_conversation(About("chat", "", "", "", "", "A private title"))
-        branch = archive.store.add_branch(name, None, 0, 0, side=False)
+        branch = archive.store.add_branch(name, None, 0, 0, moment, side=False)
         [original] = archive.store.add_originals(branch, "chat", [(sha256(raw).digest(), raw)])
-        archive.store.add_entries(branch, 0, [Entry(1, original, original, original, size, 0)])
-        archive.database.rows("UPDATE branches SET updated = ? WHERE id = ?", (time.time() - days_ago * DAY, branch))
+        archive.store.add_entries(branch, 0, [Entry(1, original, original, original, size, 0)], moment)
     return name
 
 

@@ -90,7 +90,7 @@ def _state_of(path: Path, *, deep: bool) -> Finding:
     if found.version < schema.VERSION:
         return Finding(Level.OK, f"{decimal(size)}; it is brought up to date when it is next opened")
     if found.index_damaged:
-        fix = "Run `bili search` with any word. It builds the index again from the originals, which are sound."
+        fix = "The originals are sound. bili builds the index again from them when a search meets the damage."
         return Finding(Level.WARNING, f"the search index in {path} is damaged", fix)
     checked = "sound" if whole else "a sample is sound, and --deep reads it all"
     return Finding(Level.OK, f"{decimal(size)}, conversations: {found.conversations}; {checked}")
