@@ -1,7 +1,8 @@
 """Finds the passages that answer a query. One ranking serves the tool, the command and the library.
 
 `candidates` picks a few dozen passages from an index of tokens, `scoring` reads those, and `merging` chooses among
-them. Nothing here does any I/O: a `Corpus` supplies the index and the texts.
+them, leaving no slot to what is `visible` already. Nothing here does any I/O: a `Corpus` supplies the index
+and the texts.
 """
 
 from collections.abc import Sequence
@@ -29,14 +30,14 @@ class Found:
 def rank(corpus: Corpus, text: str, room: Room) -> list[Match]:
     """The best matches, best first."""
     query = parse(text)
-    clues = candidates.clues(query, corpus)
+    terms = candidates.weigh(query, corpus)
     count = CANDIDATES + PER_RESULT * room.matches
     scored: list[scoring.Scored] = []
     in_view: set[int] = set()
-    for key, context in candidates.candidates(query, clues, 2 * count).items():
+    for key, context in candidates.candidates(query, terms, 2 * count).items():
         if len(scored) - len(in_view) == count:
             break
-        if (passage := corpus.passage(key)) and (one := scoring.score(key, passage, query, clues, context)):
+        if (passage := corpus.passage(key)) and (one := scoring.score(key, passage, query, terms, context)):
             scored.append(one)
             if corpus.in_view(key, passage, one.focus):
                 in_view.add(key)

@@ -19,25 +19,25 @@ NEARBY, CONTEXT = 2, 0.3  # a term that a passage lacks counts for so much if it
 
 
 @dataclass
-class Clue:
+class WeightedTerm:
     """A term that the corpus holds."""
 
     term: Term
     weight: float  # its part in the query, times its rarity
-    holders: set[int]
-    partial: bool  # it is common, and these are only some of its holders
+    keys: set[int]  # of the passages that hold it
+    partial: bool  # it is common, and these are only the newest of its passages
 
 
-def clues(query: Query, corpus: Corpus) -> list[Clue]:
-    def clue(term: Term, weight: float, found: Postings) -> Clue:
+def weigh(query: Query, corpus: Corpus) -> list[WeightedTerm]:
+    def weighed(term: Term, weight: float, found: Postings) -> WeightedTerm:
         rarity = log(1 + (max(corpus.size, found.total) - found.total + 0.5) / (found.total + 0.5))
-        return Clue(term, weight * rarity, set(found.keys), found.partial)
+        return WeightedTerm(term, weight * rarity, set(found.keys), found.partial)
 
-    found = [clue(term, weight, postings) for term, weight, postings in _terms(query, corpus) if postings.keys]
+    found = [weighed(term, weight, postings) for term, weight, postings in _terms(query, corpus) if postings.keys]
     if not found and len(query.words) == 1:
         completions = _completions(next(iter(query.words)).tokens[0], corpus)
-        found = [clue(term, 1, postings) for term, postings in islice(completions, MOST_COMPLETIONS)]
-    _add_old_holders([clue for clue in found if clue.term in query.words], corpus)
+        found = [weighed(term, 1, postings) for term, postings in islice(completions, MOST_COMPLETIONS)]
+    _add_old_passages([one for one in found if one.term in query.words], corpus)
     return found
 
 
@@ -51,16 +51,16 @@ def _completions(fragment: str, corpus: Corpus) -> Iterator[tuple[Term, Postings
             yield term, postings
 
 
-def _add_old_holders(words: list[Clue], corpus: Corpus) -> None:
+def _add_old_passages(words: list[WeightedTerm], corpus: Corpus) -> None:
     """An old passage is missing from the postings of a common word, but not from those of all the words together."""
-    common = [clue for clue in words if clue.partial]
+    common = [one for one in words if one.partial]
     if not common:
         return
     groups = [words, common] if len(common) < len(words) else [words]
     for group in groups:
-        if len(group) > 1 and (together := corpus.postings([clue.term for clue in group]).keys):
+        if len(group) > 1 and (together := corpus.postings([one.term for one in group]).keys):
             for member in common:
-                member.holders.update(together)
+                member.keys.update(together)
             return
 
 
@@ -101,21 +101,21 @@ def _phrases(query: Query, corpus: Corpus, known: dict[str, Postings]) -> Iterat
         covered.update(pairwise(term.tokens) if found.keys else ())
 
 
-def candidates(query: Query, found: list[Clue], count: int) -> dict[int, float]:
+def candidates(query: Query, found: list[WeightedTerm], count: int) -> dict[int, float]:
     """The keys of the likeliest passages, each with what the messages around it add to its score."""
     sums: dict[int, float] = {}
-    for clue in found:
-        again = {key: sums[key] + clue.weight for key in sums.keys() & clue.holders}
-        sums |= dict.fromkeys(clue.holders, clue.weight) | again
+    for one in found:
+        again = {key: sums[key] + one.weight for key in sums.keys() & one.keys}
+        sums |= dict.fromkeys(one.keys, one.weight) | again
     priors, voices = query.priors, (1 << VOICE_BITS) - 1
     likely = sorted(sorted(sums), key=sums.__getitem__)[-count * SHORTLIST**2 :]
     context = dict.fromkeys(nlargest(count * SHORTLIST, likely, key=lambda k: (sums[k] * priors[k & voices], k)), 0.0)
-    for clue in found:
-        if not clue.partial:
-            places = {key >> PLACE_SHIFT for key in clue.holders}
-            for key in context.keys() - clue.holders:
+    for one in found:
+        if not one.partial:
+            places = {key >> PLACE_SHIFT for key in one.keys}
+            for key in context.keys() - one.keys:
                 place = key >> PLACE_SHIFT
                 if not places.isdisjoint(range(place - NEARBY, place + NEARBY + 1)):
-                    context[key] += CONTEXT * clue.weight
+                    context[key] += CONTEXT * one.weight
     best = nlargest(count, context, key=lambda key: ((sums[key] + context[key]) * priors[key & voices], key))
     return {key: context[key] for key in best}

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from bili_mitm.ranking import words
-from bili_mitm.ranking.candidates import Clue
+from bili_mitm.ranking.candidates import WeightedTerm
 from bili_mitm.ranking.passages import PASSAGE, Passage
 from bili_mitm.ranking.query import Query
 
@@ -40,22 +40,22 @@ class Scored:
         return range(inside[0].start(), inside[-1].end())
 
 
-def score(key: int, passage: Passage, query: Query, clues: list[Clue], context: float) -> Scored | None:
+def score(key: int, passage: Passage, query: Query, terms: list[WeightedTerm], context: float) -> Scored | None:
     span, bounds, style = passage.span, passage.bounds, query.style
     read = range(max(bounds.start, span.start - MARGIN), min(bounds.stop, span.stop + MARGIN))
     text = passage.whole[read.start : read.stop]
-    tokens = words.Tokens(text, {*query.order, *(clue.term.tokens[-1] for clue in clues)})
+    tokens = words.Tokens(text, {*query.order, *(one.term.tokens[-1] for one in terms)})
     damping = style.saturation * (1 - LENGTH + LENGTH * len(text) / PASSAGE)
     frequent, marks = 0.0, []
-    for number, clue in enumerate(clues):
-        if starts := tokens.starts(*clue.term):
-            frequent += clue.weight * len(starts) * (style.saturation + 1) / (len(starts) + damping)
+    for number, one in enumerate(terms):
+        if starts := tokens.starts(*one.term):
+            frequent += one.weight * len(starts) * (style.saturation + 1) / (len(starts) + damping)
             marks += [(tokens.words[at], number) for at in starts]
     if not marks:
         return None
-    close = closest(sorted(marks), [clue.weight for clue in clues])
+    close = closest(sorted(marks), [one.weight for one in terms])
     run = in_order(query.order, tokens.wanted)
-    ordered = sum(clue.weight for clue in clues) * (run.worth / max(len(query.order) - 1, 1)) ** 2
+    ordered = sum(one.weight for one in terms) * (run.worth / max(len(query.order) - 1, 1)) ** 2
     best = close
     if ordered > close.worth / 2:
         best = Run(ordered, *sorted((tokens.words[run.first], tokens.words[run.last])))

@@ -10,12 +10,13 @@ from bili_mitm import ranking
 from bili_mitm.archive.database import Database
 from bili_mitm.archive.fulltext import LostShardError
 from bili_mitm.archive.store import Lineage
+from bili_mitm.archive.subagents import subagents
 from bili_mitm.archive.views import Views
 from bili_mitm.errors import ArchiveError
 from bili_mitm.ranking.merging import Match, Room
 from bili_mitm.search.corpus import Address, ArchiveCorpus, Filter
 from bili_mitm.search.index import BATCH_SECONDS, SLICE_SECONDS, Coverage, Index
-from bili_mitm.search.reach import EVERY_REF, Reach, subagents
+from bili_mitm.search.reach import EVERY_REF, Reach
 
 if TYPE_CHECKING:
     from bili_mitm.archive import Archive

@@ -14,7 +14,7 @@ from bili_mitm.folding.layout import Block
 from bili_mitm.items import Answer, Item, Kind, Part, message_ref
 from bili_mitm.tools import pdf, refs
 from bili_mitm.tools.excerpts import Picker
-from bili_mitm.tools.refs import Named
+from bili_mitm.tools.refs import Target
 from bili_mitm.tools.scope import Scope, ToolError
 
 IMAGES_PER_PAGE = 3
@@ -43,15 +43,15 @@ class Message(NamedTuple):
 
 
 def decompress(scope: Scope, asked: Opening) -> Answer:
-    name, page, named = asked.block_id.strip().lower(), asked.page or 1, refs.resolve(scope, asked.block_id)
+    name, page, target = asked.block_id.strip().lower(), asked.page or 1, refs.resolve(scope, asked.block_id)
     pick, calls = Picker(asked.lines, asked.pattern), ""
-    if named.block and not (asked.full or pick):
-        pieces = one_level(scope, named, named.block)
-    elif named.block or len(named.refs) > 1:
-        pieces = originals(scope, named, pick)
+    if target.block and not (asked.full or pick):
+        pieces = one_level(scope, target, target.block)
+    elif target.block or len(target.refs) > 1:
+        pieces = originals(scope, target, pick)
     else:
-        pieces = with_results(scope, named, pick)
-        calls = "" if pick or page > 1 else calls_of(scope, named)  # outside the page, so that a hit's page holds
+        pieces = with_results(scope, target, pick)
+        calls = "" if pick or page > 1 else calls_of(scope, target)  # outside the page, so that a hit's page holds
     shown, pages, more = paged(pieces, page, scope.page)
     if pages and not shown:
         raise ToolError(f"{name} has {pages} page(s).")
@@ -72,22 +72,24 @@ def decompress(scope: Scope, asked: Opening) -> Answer:
     )
 
 
-def messages(scope: Scope, named: Named, refs: range) -> Iterator[Message]:
+def messages(scope: Scope, target: Target, refs: range) -> Iterator[Message]:
     """In the order of the refs, which may run backwards."""
-    entries = scope.archive.store.between(named.lineage, min(refs[0], refs[-1]), max(refs[0], refs[-1])) if refs else []
+    entries = (
+        scope.archive.store.between(target.lineage, min(refs[0], refs[-1]), max(refs[0], refs[-1])) if refs else []
+    )
     for entry in entries[:: refs.step]:
-        yield Message(message_ref(entry.ref) + named.suffix, scope.archive.store.item(entry.original))
+        yield Message(message_ref(entry.ref) + target.suffix, scope.archive.store.item(entry.original))
 
 
-def originals(scope: Scope, named: Named, pick: Picker) -> Iterator[Piece]:
-    for message in messages(scope, named, named.refs):
+def originals(scope: Scope, target: Target, pick: Picker) -> Iterator[Piece]:
+    for message in messages(scope, target, target.refs):
         yield from quotations(scope, message, pick)
 
 
-def with_results(scope: Scope, named: Named, pick: Picker) -> Iterator[Piece]:
+def with_results(scope: Scope, target: Target, pick: Picker) -> Iterator[Piece]:
     """One message, then the results of its calls. Lines are the message's own, if it has them."""
-    for message in messages(scope, named, named.refs):
-        later = messages(scope, named, range(named.refs.stop, named.refs.stop + FARTHEST_PAIR))
+    for message in messages(scope, target, target.refs):
+        later = messages(scope, target, range(target.refs.stop, target.refs.stop + FARTHEST_PAIR))
         results = (result for result, _ in paired(message.item.of(Kind.CALL), later, Kind.RESULT))
         for one in chain([message], results):
             documents = [part for part in one.item.parts if part.pdf]
@@ -99,11 +101,11 @@ def with_results(scope: Scope, named: Named, pick: Picker) -> Iterator[Piece]:
                 return
 
 
-def calls_of(scope: Scope, named: Named) -> str:
+def calls_of(scope: Scope, target: Target) -> str:
     """The calls that one message answers, cut short."""
     shown, room = [], scope.page // CALL_SHARE
-    for message in messages(scope, named, named.refs):
-        earlier = messages(scope, named, range(named.refs.start - 1, max(0, named.refs.start - FARTHEST_PAIR), -1))
+    for message in messages(scope, target, target.refs):
+        earlier = messages(scope, target, range(target.refs.start - 1, max(0, target.refs.start - FARTHEST_PAIR), -1))
         for (ref, item), calls in paired(message.item.of(Kind.RESULT), earlier, Kind.CALL):
             texts = [f"{call.name} {call.text}" for call in calls]
             most = room // len(message.item.of(Kind.RESULT))
@@ -167,17 +169,17 @@ def image(scope: Scope, ref: str, part: Part) -> Piece:
     return Piece(scope.page // (IMAGES_PER_PAGE + 1) + 1, f'<bili-image ref="{ref}"/>', part)
 
 
-def one_level(scope: Scope, named: Named, block: Block) -> Iterator[Piece]:
+def one_level(scope: Scope, target: Target, block: Block) -> Iterator[Piece]:
     """The blocks that this one replaced, and the originals between them."""
     ref, everything = block.first_ref, Picker(None, None)
     for number in block.sources:
-        if source := scope.archive.views.block(named.lineage, number):
-            yield from originals(scope, replace(named, refs=range(ref, source.first_ref)), everything)
+        if source := scope.archive.views.block(target.lineage, number):
+            yield from originals(scope, replace(target, refs=range(ref, source.first_ref)), everything)
             text = "\n".join(source.pieces)
             for start in range(0, len(text), scope.page):
                 yield Piece(len(piece := text[start : start + scope.page]), piece)
             ref = source.last_ref + 1
-    yield from originals(scope, replace(named, refs=range(ref, block.last_ref + 1)), everything)
+    yield from originals(scope, replace(target, refs=range(ref, block.last_ref + 1)), everything)
 
 
 def paged(pieces: Iterator[Piece], wanted: int, size: int) -> tuple[list[Piece], int, bool]:

@@ -6,6 +6,8 @@ from math import inf
 from msgspec import Struct
 
 from bili_mitm import printable, wording
+from bili_mitm.conversations.history import StoredHistory
+from bili_mitm.folding.shape import Shape
 from bili_mitm.ranking.passages import ROLES
 from bili_mitm.ranking.visible import Visible
 from bili_mitm.search.corpus import Filter
@@ -44,13 +46,20 @@ def filter_for(scope: Scope, asked: Query) -> Filter:
     within = refs.resolve(scope, asked.range) if asked.range else None
     if within and within.suffix:
         raise ToolError("range takes only this conversation's own refs. Use decompress with a pattern.")
-    # The model is told to search an item that was clipped, even if it is the request itself.
-    clipped = {patch.at for patch in shape.layout.patches}
-    live = {shape.history.ref(at) for at in shape.live if at not in clipped}
+    live = seen_whole(shape)
+    # The request is no answer to itself, unless it was cut and the model is told to search it.
     question = shape.history.ref(shape.request) if shape.request is not None else 0
     refs_within = within.refs if within else EVERY_REF
     folded = (*(piece for block in shape.layout.blocks for piece in block.pieces), shape.layout.working_set)
     return Filter(role, asked.tool or "", refs_within, live, _visible(folded), question if question in live else 0)
+
+
+def seen_whole(shape: Shape) -> set[int]:
+    """The refs of the live messages that neither bili has cut nor the client has blanked."""
+    history, cut = shape.history, {patch.at for patch in shape.layout.patches}
+    if isinstance(history, StoredHistory):
+        cut.update(at for at in shape.live if history.entries[at].blanked)
+    return {history.ref(at) for at in shape.live if at not in cut}
 
 
 @lru_cache(1)  # a model often makes several searches at once

@@ -90,6 +90,16 @@ def test_what_is_in_view_takes_no_slot_from_what_is_folded(scene):
     assert any("under the weir" in hit["text"] for hit in first_two) and len(first_two) == 2
 
 
+def test_a_result_that_the_client_has_blanked_is_not_taken_to_be_in_view(scene):
+    scene.client.outputs["log"] = LOG
+    scene.ask("Begin.", read("log"))
+    scene.client.history[2]["content"][0]["content"] = "[Old tool result content cleared]"
+
+    [hit] = quotes(scene.use("search_context", query="step 900 failed", limit=1))
+
+    assert "in-view" not in hit and "step 890 passed" in hit["text"]
+
+
 def test_an_answer_keeps_to_its_budget_unless_a_limit_is_given(scene):
     scene.bury(files=24)
 
