@@ -3,16 +3,12 @@
 from bisect import bisect_left, bisect_right
 from dataclasses import replace
 
-from bili_mitm import wording
 from bili_mitm.folding import planner
-from bili_mitm.folding.blocks import Allowance
-from bili_mitm.folding.estimate import LEAST_TRAIL
-from bili_mitm.folding.layout import Budget, Layout, Note, Topic
+from bili_mitm.folding.allowance import Allowance, digest_notes
+from bili_mitm.folding.layout import Budget, Layout
 from bili_mitm.folding.planner import PlanContext
 from bili_mitm.folding.shape import Shape
 from bili_mitm.items import message_ref
-
-BESIDE_DIGEST = 0.01  # of the tokens folded: for the files changed, and the firmest lines of the trail
 
 
 class Unfoldable(Exception):
@@ -48,12 +44,10 @@ def span(shape: Shape, budget: Budget, first_ref: int, last_ref: int) -> range:
 def digest(shape: Shape, budget: Budget, context: PlanContext, within: range, text: str) -> Layout:
     """The layout with the range under this digest. One that covers exactly one block rewrites that block."""
     history = shape.history
-    first = next(at for at in within if at not in shape.pinned)
-    note = Note(Topic.DIGEST, history.ref(first), wording.inert(text.strip()))
-    beside = max(int(shape.tokens(shape.foldable(within.start, within.stop)) * BESIDE_DIGEST), LEAST_TRAIL // 2)
-    folded = planner.refold(
-        shape, within.start, within.stop, replace(Allowance.of(budget, beside), digest=note), context
-    )
+    written = digest_notes(text, history.ref(len(history) - 1))
+    allowance = replace(Allowance.beside_digest(budget), written=written, replaces=history.ref(within.stop - 1))
+    folded = planner.refold(shape, within.start, within.stop, allowance, context)
+    note = written[0]
     rewrites = any((block.start, block.end) == (within.start, within.stop) for block in shape.layout.blocks)
     replaced = sum(map(history.tokens, within)) if rewrites else shape.size - folded.size + note.tokens
     if note.tokens >= replaced:

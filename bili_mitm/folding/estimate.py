@@ -3,23 +3,19 @@
 from dataclasses import dataclass
 from typing import Self
 
-from bili_mitm.folding.blocks import WORDS, weight
-from bili_mitm.folding.layout import HOUR_WRITE_PRICE, Budget
+from bili_mitm.folding.allowance import WORDS
+from bili_mitm.folding.layout import HOUR_WRITE_PRICE, Budget, weight
 from bili_mitm.folding.shape import Shape
 
-TRAIL_SHARE = 0.05  # of the tokens folded
-LEAST_TRAIL = 400  # tokens
-WORKING_SHARE = 0.12  # of all tokens folded so far: how large the working set tends to be
+TRAIL_SHARE = 0.04  # of the tokens folded: how large a trail tends to be
+WORKING_SHARE = 0.12  # the same for the working set, of all tokens folded so far
+DIGEST_TOKENS, ASKING_TOKENS = 700, 300  # of a usual digest, and of the words that ask for it
 LEAST_GAIN, LEAST_COLD_GAIN = 12_000, 4000  # tokens: less is not worth what the model loses from view
 # How many times over the wasted reads must outweigh the rewrite. In mid-loop a fold also costs live reasoning.
-PATIENCE_AT_PROMPT, PATIENCE_IN_LOOP = 1.0, 2.0
+PATIENCE_AT_PROMPT, PATIENCE_IN_LOOP = 0.4, 0.6
 # A first fold has no earlier savings to draw on. It waits until its own request, and half of the next, make up all
 # its price but a small share of the bill so far, or until waiting has plainly cost more than it could spare.
-FIRST_PAYBACK, TOLERATED_LOSS, FIRST_PATIENCE = 1.5, 0.02, 6
-
-
-def trail_allowance(folded: int, budget: Budget) -> int:
-    return min(max(int(folded * TRAIL_SHARE * budget.fidelity), LEAST_TRAIL), budget.trails // 2)
+FIRST_PAYBACK, TOLERATED_LOSS, FIRST_PATIENCE = 1.5, 0.02, 5
 
 
 def spent(shape: Shape, budget: Budget) -> float:
@@ -36,7 +32,7 @@ def spent(shape: Shape, budget: Budget) -> float:
 class FoldEstimate:
     budget: Budget
     gain: int  # tokens that every later request is spared
-    price: float  # of writing to the cache what it holds already, and what is new in the blocks
+    price: float  # of its digest, and of writing to the cache what that holds already and what is new in the blocks
     waste: float  # the reads that folding each exchange as soon as possible would have saved
     at_prompt: bool
     spent: float | None  # on the conversation so far, if nothing is folded yet
@@ -53,7 +49,7 @@ class FoldEstimate:
                 words += outline.tokens  # the user's words stay, as far as their share goes
             else:
                 folded += shape.tokens([at])
-        trail = trail_allowance(folded, budget)
+        trail = min(int(folded * TRAIL_SHARE * budget.fidelity), budget.trails(alone=True) // 2) + DIGEST_TOKENS
         working = min(budget.working_set(shape.preamble), int((shape.folded_tokens + folded) * WORKING_SHARE))
         gain = folded - trail - max(0, working - layout.working_tokens)
         rewritten = shape.size - gain - shape.tokens(range(max(new_from, tail), len(shape.history)))
@@ -61,11 +57,13 @@ class FoldEstimate:
             kept = [at for at in shape.live if at < layout.frontier]
             rewritten -= shape.preamble + sum(block.tokens for block in layout.blocks) + shape.tokens(kept)
         price = rewritten * (budget.write_price - budget.read_price)
+        if budget.mode != "engine" and not layout.digests:
+            price += digest_price(shape, budget)
         at_prompt = bool(cuts) and shape.request is not None and shape.request >= shape.cuts[-1]
         waste = carried * gain / max(folded, 1) * budget.read_price
         return cls(budget, gain, price, waste, at_prompt, None if layout.blocks else spent(shape, budget))
 
-    def pays(self, *, cold: bool) -> bool:
+    def pays(self, *, cold: bool, patience: float = 1) -> bool:
         """Whether to fold for the saving alone. On a cold cache there is no price.
 
         No one knows how long a conversation will go on. Waiting until the waste has outweighed the price bounds the
@@ -74,10 +72,15 @@ class FoldEstimate:
         if cold:
             return self.gain >= LEAST_COLD_GAIN
         loss = self.price - self.gain * self.budget.read_price * FIRST_PAYBACK
-        patience = PATIENCE_AT_PROMPT if self.at_prompt else PATIENCE_IN_LOOP
         if self.spent is not None and loss > self.spent * TOLERATED_LOSS:
-            patience = FIRST_PATIENCE
+            patience *= FIRST_PATIENCE
+        else:
+            patience *= PATIENCE_AT_PROMPT if self.at_prompt else PATIENCE_IN_LOOP
         return self.gain >= LEAST_GAIN and self.waste >= self.price * patience
+
+
+def digest_price(shape: Shape, budget: Budget) -> float:
+    return shape.size * budget.read_price + ASKING_TOKENS + DIGEST_TOKENS * budget.output_price
 
 
 def worth_an_hour(shape: Shape, budget: Budget) -> bool:

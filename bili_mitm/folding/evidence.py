@@ -1,80 +1,48 @@
-"""Reads from a history what tells which values and which lines of files the work will need again."""
+"""The recent steps of a history, with the names in each and what each showed of files or did to them."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from threading import Lock
-from typing import Self
 
 from cachetools import LRUCache, cached
 
-from bili_mitm.folding import calls
+from bili_mitm.folding import edits, instructions, readings, shell
+from bili_mitm.folding.edits import Edit
 from bili_mitm.folding.layout import History
+from bili_mitm.folding.readings import Shown, Stale
 from bili_mitm.items import Kind, Part
 
 TOKEN = re.compile(r"(?<!\w)(?:(?<![./)\]])[/.])?\w[\w./-]{5,158}\w", re.A)
 GREP_LINE = re.compile(r"-(?<=[a-z]-)\d+-(?=\s|$)", re.M)  # between a file's name and a line of context
 UNGUESSABLE = re.compile(r"[A-Za-z][_/.\d]|[_/\d][A-Za-z]|[a-z][A-Z]")
-FILE = re.compile(r"(?<![\w./-])[\w./-]{1,200}\.[A-Za-z]{1,5}\b")
-LINE_NUMBER = re.compile(r"^ *\d+(?:→|\t|: |\. |:|-)", re.M)
-PATCH_FILE = re.compile(r"^\*\*\* (?:Add|Update) File: (.*)\n((?:(?!\*\*\* ).*\n)*)", re.M)
 MOST_ITEMS, MOST_CHARS = 450, 1_200_000  # how far back to look
 TEXT_CHARS = 60_000  # how much of one text is read
-REMEMBERED_CHARS = 2 * MOST_CHARS
-EXCERPT_LINES = 16
-LINE_CHARS = 300
+REMEMBERED_CHARS, REMEMBERED_LINES = 2 * MOST_CHARS, 40_000
 TELLING_LINE = 20  # characters: shorter lines recur in any file
+READ = (Kind.CALL, Kind.RESULT, Kind.TEXT, Kind.PROMPT, Kind.REMINDER, Kind.INSTRUCTION)
 
-type Literals = dict[str, None]  # a set that keeps its order
+type Event = Shown | Edit | Stale
 
 
-def literals(text: str) -> Literals:
+def names_in(text: str) -> tuple[str, ...]:
     """Paths, identifiers and the like, which no one could guess, in order."""
-    return dict.fromkeys(filter(UNGUESSABLE.search, dict.fromkeys(TOKEN.findall(GREP_LINE.sub(" ", text)))))
+    return tuple(filter(UNGUESSABLE.search, dict.fromkeys(TOKEN.findall(GREP_LINE.sub(" ", text)))))
 
 
-@dataclass(frozen=True)
-class Excerpt:
-    start: int  # its first line, within the passage
-    text: str
-    telling: list[str]
-    found: Literals
-
-
-@dataclass(frozen=True)
-class Passage:
-    """Lines of a file, as a call wrote them or a result showed them."""
-
-    files: list[str]
-    length: int
-    written: bool
-    excerpts: list[Excerpt]
-    known: frozenset[str]  # the telling lines whose state it gives, those that it replaced included
-
-    @classmethod
-    def of(cls, files: list[str], lines: list[str], *, written: bool, replaced: Sequence[str] = ()) -> Self:
-        excerpts = []
-        for start in range(0, len(lines), EXCERPT_LINES):
-            run = [line[:LINE_CHARS].rstrip() for line in lines[start : start + EXCERPT_LINES] if line.strip()]
-            if told := telling(run):
-                excerpts.append(Excerpt(start, text := "\n".join(run), told, literals(text)))
-        return cls(files, len(lines), written, excerpts, frozenset(telling([*lines, *replaced])))
-
-
-def telling(lines: list[str]) -> list[str]:
-    return [line for line in map(str.strip, lines) if len(line) >= TELLING_LINE]
+names_in_line = lru_cache(REMEMBERED_LINES)(names_in)
 
 
 @dataclass(frozen=True)
 class Evidence:
-    in_part: Literals
-    in_result: Literals
-    passages: list[Passage]
+    in_part: tuple[str, ...]
+    in_result: tuple[str, ...]
+    events: list[Event]
     chars: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Step:
     """One call with its result, or one text."""
 
@@ -89,41 +57,35 @@ class Step:
 
 
 def _content(part: Part, result: Part | None) -> int:
-    return hash((part.name, part.text, result and (result.text, result.error)))
+    return hash((part.kind, part.name, part.text, result and (result.text, result.error)))
 
 
 @cached(LRUCache[int, Evidence](REMEMBERED_CHARS, lambda evidence: evidence.chars), _content, Lock())
 def evidence_in(part: Part, result: Part | None) -> Evidence:
     """Remembered, since finding it is most of a fold's work, and the next fold needs nearly all of it again."""
-    own, output = part.text[:TEXT_CHARS], result.text[:TEXT_CHARS] if result else ""
-    found = list(passages(part, output)) if result and not result.error else []
-    return Evidence(literals(own), literals(output), found, len(part.text) + len(output) + 200)
+    own, output = part.text[:TEXT_CHARS], instructions.output(result) if result else ""
+    if len(output) > TEXT_CHARS:
+        output = output[:TEXT_CHARS].rpartition("\n")[0]
+    found = list(events(part, result, output))
+    for event in found:
+        for line in event.lines if isinstance(event, Shown) else ():
+            names_in_line(line)
+    return Evidence(names_in(own), names_in(output), found, len(part.text) + len(output) + 200)
 
 
-def passages(call: Part, output: str) -> Iterator[Passage]:
-    if patched := PATCH_FILE.findall(call.text.replace("\\n", "\n") if call.name == "exec" else call.text):
-        for file, patch in patched:
-            lines = patch.splitlines()
-            kept, gone = ([line[1:] for line in lines if line[:1] in signs] for signs in ("+ ", "-"))
-            yield Passage.of([file], kept, written=True, replaced=gone)
-    elif files := calls.files_changed(call):
-        new, old = ("\n".join(texts(call.arguments, old=old)).splitlines() for old in (False, True))
-        yield Passage.of(files, new, written=True, replaced=old)
-    elif files := FILE.findall(calls.subject(call)[:1000])[:4]:
-        yield Passage.of(files, LINE_NUMBER.sub("", output).splitlines(), written=False)
-
-
-def texts(arguments: object, *, old: bool, name: str = "") -> Iterator[str]:
-    """The texts that an edit puts in a file, or those that it takes out."""
-    if isinstance(arguments, dict):
-        for key, value in arguments.items():
-            if key not in calls.PATH_KEYS:
-                yield from texts(value, old=old, name=key)
-    elif isinstance(arguments, list):
-        for value in arguments:
-            yield from texts(value, old=old, name=name)
-    elif isinstance(arguments, str) and name.startswith("old") == old and name not in ("instruction", "description"):
-        yield arguments.encode(errors="replace").decode()
+def events(part: Part, result: Part | None, output: str) -> Iterator[Event]:
+    if part.kind is not Kind.CALL:
+        yield from () if part.kind is Kind.TEXT else readings.stale_by(part.text)
+        return
+    worked = bool(result and not shell.failed(result))
+    for edit in edits.edits(part):
+        path = readings.located(part, edit.path)
+        # An edit that failed shows that the file was not as the model thought.
+        yield replace(edit, path=path) if worked and len(part.text) <= TEXT_CHARS else Stale(path)
+    yield from readings.stale_after(shell.command(part))
+    if result:
+        yield from readings.shown(part, output) if worked else ()
+        yield from readings.stale_by(result.text[-TEXT_CHARS:])
 
 
 def study(history: History, start: int) -> None:
@@ -138,7 +100,7 @@ def recent_steps(history: History, start: int = 0) -> list[Step]:
     results: dict[str, tuple[int, Part]] = {}
     age, chars = 1, 0
     for at in range(len(history) - 1, max(start - 1, len(history) - MOST_ITEMS), -1):
-        for part in reversed(history.item(at).of(Kind.CALL, Kind.RESULT, Kind.TEXT, Kind.PROMPT)):
+        for part in reversed(history.item(at).of(*READ)):
             chars += min(len(part.text), TEXT_CHARS)
             if part.kind is Kind.RESULT:
                 results[part.call_id] = (at, part)

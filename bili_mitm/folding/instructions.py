@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from bili_mitm import agents
 from bili_mitm.agents.injections import Injection, injections, is_pointer, own_text
 from bili_mitm.agents.profile import Weight
-from bili_mitm.folding import calls
+from bili_mitm.folding import calls, shell
 from bili_mitm.folding.layout import REQUEST, Note, Topic
 from bili_mitm.items import Kind, Part, hashed
 
@@ -47,7 +47,7 @@ def loaded_rules(call: Part, result: Part) -> str:
     """The result's text, if it is a skill or a file of rules."""
     reads = READERS.search(call.name) and re.search(f"{RULES_FILE}$", calls.path_of(call))
     prints = SHELLS.search(call.name) and ".md" in call.text and READS_RULES.search(call.text)
-    if not (reads or prints or agents.SKILLS.fullmatch(call.name)) or calls.failed(result) or is_pointer(result):
+    if not (reads or prints or agents.SKILLS.fullmatch(call.name)) or shell.failed(result) or is_pointer(result):
         return ""
     return own_text(result)
 

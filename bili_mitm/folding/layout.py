@@ -1,14 +1,18 @@
 """The data that folding works on, and produces."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from functools import cached_property
 from typing import Protocol
 
 from msgspec import Struct, structs
 
 from bili_mitm.items import Item, Outline, Quoted, estimate_tokens
 
-TRAILS, WORKING_SET = 3000, 12_000  # the most tokens of each, at a fidelity of 1
+# The most tokens of each, at a fidelity of 1. The trail is longer where no digest stands beside it.
+TRAILS, TRAILS_ALONE, DIGESTS, WORKING_SET = 3000, 16_000, 3500, 12_000
 HOUR_WRITE_PRICE = 2
 
 
@@ -64,13 +68,23 @@ class Budget:
         return self.limit // 5
 
     @property
-    def trails(self) -> int:
+    def folds_above(self) -> int:
+        """The limit, or the size from which the provider charges more if that comes first."""
+        return min(self.limit, self.surcharge_above or self.limit)
+
+    def trails(self, *, alone: bool) -> int:
         """How much the blocks may hold of the engine's notes."""
-        return min(int(TRAILS * self.fidelity), self.limit // 8)
+        return min(int((TRAILS_ALONE if alone else TRAILS) * self.fidelity), self.limit // 8)
 
     @property
     def digests(self) -> int:
+        """How much the blocks may hold of the model's digests."""
         return self.limit // 6
+
+    @property
+    def distils_above(self) -> int:
+        """Past so many tokens of digests, the model is asked for one in their place."""
+        return min(int(DIGESTS * self.fidelity), self.digests * 2 // 3)
 
     @property
     def context(self) -> int:
@@ -83,14 +97,15 @@ class Budget:
 
 
 class Topic(StrEnum):
-    USER = auto()
-    CLIENT = auto()  # a notice that the client sent as if the user had
-    CONTEXT = auto()
+    USER = auto()  # the user's words
+    CLIENT = auto()  # what the client sent in the user's place
+    CONTEXT = auto()  # an instruction of the client's
     PLAN = auto()
-    TODO = auto()
+    TODO = auto()  # a change to the tasks, or the open work that a digest named
     DIGEST = auto()
-    FILE = auto()
-    LINE = auto()  # a call with its outcome, or what the assistant or the client said
+    SAID = auto()  # a sentence of the assistant's
+    LINE = auto()  # a call with its outcome
+    FILE = auto()  # a file that was changed; only in blocks of archive format 1
 
 
 REQUEST = 1  # the rank of a prompt among the user's words
@@ -106,13 +121,15 @@ class Note(Struct, frozen=True, array_like=True):
     about: str = ""  # a later note about the same thing replaces this one
     times: int = 1  # how many notes it stands for
     quote: str = ""  # of a tool's output
+    span: tuple[int, int] = (0, 0)  # of a sentence: where it starts in its message, and how long that is
+    seen_ref: int = 0  # of a digest: the newest message that its writer had seen
 
     @property
     def tokens(self) -> int:
-        return estimate_tokens(self.text) + estimate_tokens(self.quote) + 5
+        return estimate_tokens(self.text) + estimate_tokens(self.quote) + 2
 
 
-class Block(Struct, frozen=True):
+class Block(Struct, frozen=True, dict=True):
     number: int
     tier: int  # 0 for a trail
     start: int  # the positions it covers, the end excluded
@@ -124,8 +141,16 @@ class Block(Struct, frozen=True):
     text: str  # kept as first sent, so that no new wording can disturb a view
     tokens: int
     covers: int  # the tokens of its originals
-    quotes: str = ""  # the tools' output that it keeps, which follows its text
-    seen_ref: int = 0  # the newest message that the writer of its digest had seen
+    quotes: str = ""  # all that comes of tools' output, which follows its text in the tool role
+    seen_ref: int = 0  # the newest message that its writers had seen; 0 in a block of archive format 1
+
+    @cached_property
+    def weights(self) -> Counter[Topic]:
+        """The tokens of its notes on each topic."""
+        weights = Counter[Topic]()
+        for note in self.notes:
+            weights[note.topic] += note.tokens
+        return weights
 
     @property
     def pieces(self) -> list[str]:
@@ -137,11 +162,16 @@ class Block(Struct, frozen=True):
         return max(self.last_ref, self.seen_ref)
 
 
+def weight(blocks: Sequence[Block], *topics: Topic) -> int:
+    return sum(block.weights[topic] for block in blocks for topic in topics)
+
+
 class Digest(Struct, frozen=True):
     """The answer to a summary request, held out of the view until the next fold. It is empty if that failed."""
 
     text: str
     seen: int  # the length of the history that the model had before it
+    replaces: int = 0  # it distils the digests up to this ref
 
 
 class Patch(Struct, frozen=True):

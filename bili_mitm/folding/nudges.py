@@ -5,20 +5,18 @@ from itertools import accumulate
 from msgspec import structs
 
 from bili_mitm import wording
-from bili_mitm.folding import blocks, calls
-from bili_mitm.folding.layout import Aside, Budget, Layout, Topic
+from bili_mitm.folding import calls
+from bili_mitm.folding.layout import Aside, Budget, Layout, Topic, weight
+from bili_mitm.folding.quoting import one_line
 from bili_mitm.folding.shape import Shape
-from bili_mitm.folding.trail import one_line
 from bili_mitm.items import Item, Kind, Role, message_ref
 
-PRESSURE = 0.8  # of the limit: the last chance before the engine folds by itself
-CROWDED = 0.75  # of the blocks' share: the last chance before the engine distils them
 QUOTE = 50  # characters
 
 
 def gist(item: Item, most: int) -> str:
-    """A few words by which the model, which sees no refs, can find an item."""
-    part = next(iter(item.of(Kind.PROMPT) or item.of(Kind.CALL) or item.of(Kind.TEXT, Kind.RESULT)), None)
+    """A few words by which the model, which sees no refs, can find an item. They are never a tool's output."""
+    part = next(iter(item.of(Kind.PROMPT) or item.of(Kind.CALL) or item.of(Kind.TEXT)), None)
     if part is None:
         return f"({item.speaker})"
     return one_line(f"{part.name} {calls.subject(part)}" if part.kind is Kind.CALL else part.text, most)
@@ -30,23 +28,18 @@ def candidate(shape: Shape, budget: Budget) -> tuple[range, int] | None:
     foldable = shape.foldable(shape.frontier, tail)
     if not foldable:
         return None
-    if blocks.weight(old, Topic.DIGEST) > budget.digests * CROWDED:
+    if weight(old, Topic.DIGEST) > budget.distils_above:
         return range(old[0].start, tail), shape.tokens(foldable) + sum(block.tokens for block in old)
     return range(foldable[0], tail), shape.tokens(foldable)
 
 
-def pressed(shape: Shape, budget: Budget) -> bool:
-    return shape.size > budget.limit * PRESSURE
-
-
-def wanted(shape: Shape, budget: Budget) -> tuple[range, int] | None:
-    """The range to ask for, if it is large or pressing, and the model has not just let a nudge pass."""
+def wanted(shape: Shape, budget: Budget, least: int) -> tuple[range, int] | None:
+    """The range to ask for, if it has so many tokens and the model has not just let a nudge pass."""
     if ignored := shape.layout.nudged_at:
         growth = accumulate(map(shape.history.tokens, range(ignored, len(shape.history))))
         if not any(tokens >= budget.nudge_growth for tokens in growth):
             return None
     found = candidate(shape, budget)
-    least = min(budget.nudge_growth, budget.limit // 8) if pressed(shape, budget) else budget.nudge_growth
     return found if found and found[1] >= least else None
 
 

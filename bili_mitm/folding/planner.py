@@ -4,18 +4,22 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from bili_mitm.folding import blocks, nudges, patches
-from bili_mitm.folding.blocks import RANKED, WORDS, Allowance
-from bili_mitm.folding.estimate import LEAST_TRAIL, FoldEstimate, trail_allowance, worth_an_hour
-from bili_mitm.folding.layout import Budget, Layout, Topic
+from bili_mitm import wording
+from bili_mitm.folding import blocks, nudges, patches, tasks
+from bili_mitm.folding.allowance import TRAIL, WORDS, Allowance, digest_notes
+from bili_mitm.folding.estimate import LEAST_GAIN, FoldEstimate, worth_an_hour
+from bili_mitm.folding.layout import Budget, Layout, Topic, weight
 from bili_mitm.folding.shape import Shape
 from bili_mitm.folding.working_set import working_set
 
 MOST_BLOCKS = 48
 WARY_FOR = 20  # items
+PRESSURE = 0.8  # of the limit: the last chance for a digest before a fold is forced
+OVERDUE = 2  # times the usual patience: how long a fold waits for a digest that does not come
+UNSEEN = 1500  # tokens: a digest still serves for a fold that takes so much more than its writer saw
 # These leave room to grow, so that one fold is not followed by another at the next step.
 WELL_UNDER = 0.95  # of the limit: where a forced fold must bring the view
-DISTILLED = 0.75  # of their shares: what words, digests and context keep when all blocks are made anew
+DISTILLED = 0.7  # of their shares: what the notes keep when all blocks are made anew
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class PlanContext:
     next_block: int = 1
     compress_call: str = ""  # how the model calls `compress`; empty when it cannot, or must not be asked to
     summarises: bool = False  # bili may ask for a digest in a request of its own
+    summarises_in_loop: bool = True  # or only at a turn's end, since one more user message would miss the cache
     only_if_needed: bool = False  # fold nothing that fits the window
     cached: bool = True  # the provider has not been seen to ignore its cache
     optional_folds: bool = True  # whether to fold for the saving alone
@@ -33,14 +38,16 @@ class PlanContext:
 
 
 def plan(shape: Shape, budget: Budget, context: PlanContext) -> Layout:
-    """The layout for a request: the last one, unless a fold is due or something does not fit."""
+    """The layout for a request: the last one, unless a fold or a nudge is due."""
     before = shape.layout
     if before.wary and shape.size > budget.limit and len(shape.history) >= before.refused_at + WARY_FOR:
         shape = shape.under(structs.replace(before, wary=False))  # the refusal may have had another cause
-    folding = due(shape, budget, context)
-    if wanted := worth_a_digest(shape, budget, context, folding=folding):
+    if any(not block.seen_ref for block in before.blocks):  # archive format 1 had tools' output in the user's role
+        shape = tidy(distilled(shape, shape.opening, budget, context), budget, context)
+    estimate = estimated(shape, budget, context)
+    if wanted := worth_a_nudge(shape, budget, context, estimate):
         shape = shape.under(nudges.nudged(shape, *wanted, context.compress_call))
-    elif folding:
+    elif due(shape, budget, context, estimate):
         shape = fold_to(shape, shape.tail(budget), budget, context)
     shape = shape.under(patches.restore_pointers(shape, context.new_from))
     if context.cold and context.cached and not context.only_if_needed and worth_an_hour(shape, budget):
@@ -48,20 +55,56 @@ def plan(shape: Shape, budget: Budget, context: PlanContext) -> Layout:
     return settled(shape, before, budget, context)
 
 
-def worth_a_digest(shape: Shape, budget: Budget, context: PlanContext, *, folding: bool) -> tuple[range, int] | None:
-    """The range to nudge the model about. In hybrid mode that only puts off, by a step, a fold that is near."""
+def estimated(shape: Shape, budget: Budget, context: PlanContext) -> FoldEstimate:
+    prices = budget if context.cached else replace(budget, read_price=1, write_price=1)
+    return FoldEstimate.of(shape, prices, context.new_from)
+
+
+def due(shape: Shape, budget: Budget, context: PlanContext, estimate: FoldEstimate) -> bool:
+    if context.pressed or shape.size > budget.ceiling:
+        return estimate.gain > 0
+    if shape.layout.wary or context.only_if_needed:
+        return False
+    if shape.size > budget.folds_above:
+        gets_under = shape.size - estimate.gain <= budget.folds_above * WELL_UNDER
+        return gets_under or estimate.pays(cold=context.cold)
+    if not context.optional_folds or budget.mode == "model":
+        return False
+    if context.cold or budget.mode == "engine" or not context.summarises:
+        return estimate.pays(cold=context.cold)
+    if is_digested(shape, budget):  # the digest is paid for, and ages with every step
+        return ripe(shape, budget, replace(estimate, at_prompt=True))
+    return estimate.pays(cold=False, patience=OVERDUE)
+
+
+def ripe(shape: Shape, budget: Budget, estimate: FoldEstimate) -> bool:
+    """Whether a fold on a warm cache pays, or will soon be forced, so that it is time for its digest."""
+    room = budget.folds_above * PRESSURE
+    return estimate.pays(cold=False) or shape.size - estimate.gain < room * WELL_UNDER < room < shape.size
+
+
+def is_digested(shape: Shape, budget: Budget) -> bool:
+    """Whether the model has been asked for a digest of what a fold would take now."""
+    seen = max((digest.seen for digest in shape.layout.digests), default=0)
+    return bool(seen) and shape.tokens(shape.foldable(max(seen, shape.frontier), shape.tail(budget))) <= UNSEEN
+
+
+def worth_a_nudge(
+    shape: Shape, budget: Budget, context: PlanContext, estimate: FoldEstimate
+) -> tuple[range, int] | None:
+    """The range to nudge the model about. In hybrid mode that puts off, by a step, a fold that is due."""
     if budget.mode == "engine" or not context.compress_call or shape.layout.wary or context.pressed:
         return None
-    # On a cold cache the digest's round would write all that it is about to replace.
-    if shape.size > budget.limit or (budget.mode == "hybrid" and context.cold):
+    if shape.size > budget.folds_above:
         return None
-    wanted = nudges.wanted(shape, budget)
-    if not wanted or budget.mode == "model":
-        return wanted
-    # A digest costs a round and its output. That is small only beside a large range, and must come out of savings.
-    if folding:
-        return wanted if shape.layout.blocks and wanted[1] >= budget.limit // 2 else None
-    return wanted if nudges.pressed(shape, budget) else None
+    is_near = shape.size > budget.folds_above * PRESSURE
+    least = min(budget.nudge_growth, budget.limit // 8) if is_near else budget.nudge_growth
+    if budget.mode == "model":
+        return nudges.wanted(shape, budget, least)
+    # On a cold cache the digest's round would write all that it is about to replace.
+    if context.summarises or context.cold or not context.optional_folds or not ripe(shape, budget, estimate):
+        return None
+    return nudges.wanted(shape, budget, min(least, LEAST_GAIN))
 
 
 def settled(shape: Shape, before: Layout, budget: Budget, context: PlanContext) -> Layout:
@@ -75,54 +118,63 @@ def settled(shape: Shape, before: Layout, budget: Budget, context: PlanContext) 
     return layout.without_thinking(len(shape.history)) if budget.binds_thinking else layout
 
 
-def due(shape: Shape, budget: Budget, context: PlanContext) -> bool:
-    prices = budget if context.cached else replace(budget, read_price=1, write_price=1)
-    estimate = FoldEstimate.of(shape, prices, context.new_from)
-    if context.pressed or shape.size > budget.ceiling:
-        return estimate.gain > 0
-    if shape.layout.wary or context.only_if_needed:
-        return False
-    if shape.size > budget.limit:
-        gets_under = shape.size - estimate.gain <= budget.limit * WELL_UNDER
-        return gets_under or estimate.pays(cold=context.cold)
-    return context.optional_folds and budget.mode != "model" and estimate.pays(cold=context.cold)
-
-
 def refold(shape: Shape, start: int, end: int, allowance: Allowance, context: PlanContext) -> Shape:
     number = max([context.next_block, *(block.number + 1 for block in shape.layout.blocks)])
     return shape.under(blocks.fold(shape, start, end, allowance, number))
 
 
 def fold_to(shape: Shape, end: int, budget: Budget, context: PlanContext) -> Shape:
-    """Fold from the last block up to `end`, and distil older blocks if they have outgrown their share."""
-    trail = trail_allowance(shape.tokens(shape.foldable(shape.frontier, end)), budget)
-    shape = refold(shape, shape.frontier, end, Allowance.of(budget, trail), context)
-    return tidy(shape, budget, context)
+    """Fold from the last block up to `end`, under the digests that are held. Without one, the trail is longer."""
+    held = [digest for digest in shape.layout.digests if digest.text]
+    written = tuple(note for digest in held for note in digest_notes(digest.text, shape.history.ref(digest.seen - 1)))
+    replaces = max((digest.replaces for digest in held), default=0)
+    allowance = Allowance.beside_digest(budget) if held else Allowance.of(budget, budget.trails(alone=True) // 2)
+    if replaces:
+        allowance = replace(allowance, trail=int(budget.trails(alone=False) * DISTILLED))
+    start = shape.opening if replaces else shape.frontier
+    folded = refold(shape, start, end, replace(allowance, written=written, replaces=replaces), context)
+    if folded.layout.blocks != shape.layout.blocks:
+        folded = folded.under(structs.replace(folded.layout, digests=()))
+    return tidy(folded, budget, context)
+
+
+def trail_room(shape: Shape, budget: Budget) -> int:
+    """Until a digest has been written of it, the newest part of the trail has to stand alone."""
+    return budget.trails(alone=not weight(shape.layout.blocks[-1:], Topic.DIGEST))
+
+
+def distilled(shape: Shape, start: int, budget: Budget, context: PlanContext) -> Shape:
+    """With all blocks from a position on made into one, which leaves room to grow."""
+    allowance = Allowance.of(budget, int(trail_room(shape, budget) * DISTILLED), DISTILLED)
+    return refold(shape, start, shape.frontier, allowance, context)
 
 
 def tidy(shape: Shape, budget: Budget, context: PlanContext) -> Shape:
     """What follows any fold: bring the blocks back within their shares, and renew what depends on them."""
-
-    def weight(*topics: Topic) -> int:
-        return blocks.weight(shape.layout.blocks, *topics)
-
-    if weight(*RANKED) > budget.trails or len(shape.layout.blocks) > MOST_BLOCKS:
-        run = blocks.crowded_run(shape.layout.blocks)
-        allowance = Allowance.of(budget, min(blocks.weight(run, *RANKED), budget.trails) // 3)
-        shape = refold(shape, run[0].start, run[-1].end, allowance, context)
-    words = weight(*WORDS) + shape.tokens(shape.foldable(shape.opening, shape.frontier))  # with what is pinned no more
-    shares = {RANKED: budget.trails, (Topic.DIGEST,): budget.digests, (Topic.CONTEXT,): budget.context}
-    crowded = len(shape.layout.blocks) > MOST_BLOCKS or any(weight(*topics) > most for topics, most in shares.items())
-    if crowded or words > budget.words:
-        allowance = Allowance.of(budget, min(max(weight(*RANKED), LEAST_TRAIL), budget.trails * 2 // 3), DISTILLED)
-        shape = refold(shape, shape.opening, shape.frontier, allowance, context)
-    shape = shape.under(structs.replace(shape.layout, digests=()))
+    made = shape.layout.blocks
+    unpinned = shape.tokens(shape.foldable(shape.opening, shape.frontier))
+    shares = {
+        TRAIL: trail_room(shape, budget),
+        WORDS: budget.words - unpinned,
+        (Topic.DIGEST,): budget.digests,
+        (Topic.CONTEXT,): budget.context,
+    }
+    if len(made) > MOST_BLOCKS or any(weight(made, *topics) > most for topics, most in shares.items()):
+        shape = distilled(shape, shape.opening, budget, context)
+    elif outdated := blocks.first_outdated(made):
+        shape = refold(
+            shape, outdated.start, shape.frontier, Allowance.of(budget, weight(made, *TRAIL), rank=0), context
+        )
     shape = with_working_set(clip_opening(shape, budget), working_set(shape, budget))
     return shape.under(patches.restore_pointers(shape, 0))
 
 
-def with_working_set(shape: Shape, text: str) -> Shape:
-    return shape.under(structs.replace(shape.layout, working_set=text, working_tokens=shape.history.count(text)))
+def with_working_set(shape: Shape, quoted: str) -> Shape:
+    """The tasks and the open work stand beside it, and stay even when there is no room for it."""
+    notes = "\n".join(filter(None, [*tasks.state(shape.layout.blocks), quoted]))
+    text = notes and wording.text("working_set", notes=notes)
+    tokens = shape.history.count(text) + blocks.CALL_TOKENS if text else 0
+    return shape.under(structs.replace(shape.layout, working_set=text, working_tokens=tokens))
 
 
 def clip_opening(shape: Shape, budget: Budget) -> Shape:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from bili_mitm.folding import patches
-from bili_mitm.folding.blocks import Allowance
+from bili_mitm.folding.allowance import Allowance
 from bili_mitm.folding.layout import Budget, Layout
 from bili_mitm.folding.planner import PlanContext, fold_to, refold, settled, with_working_set
 from bili_mitm.folding.shape import Shape
@@ -67,7 +67,7 @@ def without_pins(shape: Shape, budget: Budget, context: PlanContext) -> Shape:
     loose = shape.unpinned(above=min(SMALL_PIN, budget.window // 100))
     if not loose.cuts or loose.pinned == shape.pinned:
         return shape
-    allowance = Allowance.of(budget, budget.trails // 2)
+    allowance = Allowance.of(budget, budget.trails(alone=True) // 2)
     return shape.under(refold(loose, loose.opening, max(loose.cuts[-1], loose.frontier), allowance, context).layout)
 
 

@@ -1,33 +1,75 @@
-"""Decides when to ask the model for a digest in a summary request, which goes beside the conversation."""
+"""Decides when to ask the model for a digest in a summary request, which goes beside the conversation.
 
-from dataclasses import dataclass
+The request is the view that has just been sent with one more message, so it is read from the cache. It is sent when a
+fold is ripe, and the fold then waits for it. The end of a turn is asked about sooner: the user may pause there, and
+the free fold on a cold cache comes too late for a digest.
+"""
+
+from dataclasses import dataclass, replace
 
 from msgspec import structs
 
 from bili_mitm import wording
 from bili_mitm.folding import planner
-from bili_mitm.folding.layout import Budget, Digest, Layout
+from bili_mitm.folding.layout import Budget, Digest, Layout, Topic, weight
 from bili_mitm.folding.planner import PlanContext
 from bili_mitm.folding.shape import Shape
+from bili_mitm.items import estimate_tokens
 
-WORDS = 400
+LEAST_WORDS, MOST_WORDS, TOKENS_FOR_A_WORD = 200, 700, 130  # a digest's length follows what it stands for
+TOKENS_IN_A_WORD = 2  # at most, with paths and names among them
+DISTILLED = 0.3  # of the digests' room: what one that replaces them all may take
+LEAST_CHARS = 25  # a shorter answer is no digest
+BEFORE_A_PAUSE = 25_000  # tokens that no digest covers, from which the end of a turn is worth one
 
 
 @dataclass(frozen=True)
 class SummaryRequest:
-    """A last user message for the view that has just been sent, so that all before it is read from the cache."""
-
-    text: str
+    text: str  # of the message
     seen: int  # the length of the history that the model will have before it
+    most_tokens: int  # a longer answer is no digest
+    replaces: int = 0  # it is to distil the digests up to this ref
 
 
 def wanted(shape: Shape, budget: Budget, context: PlanContext, *, ends_turn: bool) -> SummaryRequest | None:
     """What to ask once the reply to this view is complete. `ends_turn` is whether that reply calls no tool."""
-    if not context.summarises or shape.layout.digests or not planner.due(shape, budget, context):
+    layout = shape.layout
+    may_fold = context.optional_folds and not (layout.wary or context.only_if_needed)
+    if not (context.summarises and budget.mode == "hybrid" and may_fold) or planner.is_digested(shape, budget):
         return None
-    return SummaryRequest(wording.text("summarize", words=WORDS), len(shape.history))
+    if not (ends_turn or context.summarises_in_loop):
+        return None
+    length, estimate = len(shape.history), planner.estimated(shape, budget, context)
+    seen = max((digest.seen for digest in layout.digests if digest.text), default=0)
+    uncovered = shape.tokens(shape.foldable(max(seen, shape.frontier), length))
+    before_a_pause = ends_turn and estimate.spent is None and uncovered >= BEFORE_A_PAUSE and estimate.gain > 0
+    if not (before_a_pause or planner.ripe(shape, budget, replace(estimate, at_prompt=ends_turn))):
+        return None
+    return request(shape, budget)
+
+
+def request(shape: Shape, budget: Budget) -> SummaryRequest:
+    """A digest that is held is not in the view, so the new one covers the same ground and takes its place."""
+    blocks, length = shape.layout.blocks, len(shape.history)
+    digested = [block for block in blocks if weight([block], Topic.DIGEST)]
+    uncovered = shape.tokens(shape.foldable(shape.frontier, length))
+    uncovered += sum(block.covers for block in blocks if not digested or block.start >= digested[-1].end)
+    words = min(max(uncovered // TOKENS_FOR_A_WORD, LEAST_WORDS), MOST_WORDS)
+    scope, replaces = "summarize_since" if digested else "summarize_first", 0
+    if weight(blocks, Topic.DIGEST) > budget.distils_above:
+        words += int(budget.distils_above * DISTILLED) // TOKENS_IN_A_WORD
+        scope, replaces = "summarize_all", digested[-1].last_ref
+    words = min(words, budget.digests // 2 // TOKENS_IN_A_WORD)
+    text = wording.text("summarize", words=round(words, -1), scope=wording.text(scope), points=wording.text("digest"))
+    return SummaryRequest(text, length, budget.digests * 2 // 3, replaces)
 
 
 def answered(layout: Layout, request: SummaryRequest, text: str) -> Layout:
     """The layout with the answer held for the next fold. An empty text stands for a request that failed."""
-    return structs.replace(layout, digests=(*layout.digests, Digest(text.strip(), request.seen)))
+    is_sound = len(text.strip()) >= LEAST_CHARS and estimate_tokens(text) <= request.most_tokens
+    if is_sound:
+        kept = [digest for digest in layout.digests if digest.seen > request.seen]
+    else:
+        kept = [digest for digest in layout.digests if digest.text]
+    digest = Digest(text.strip() if is_sound else "", request.seen, request.replaces)
+    return structs.replace(layout, digests=(*kept, digest))

@@ -1,111 +1,100 @@
-"""Turns old items into notes on what happened: what an engineer would need to resume the work."""
+"""Turns old items into notes on the dialogue: what the user asked, and what the assistant answered and found."""
 
 import re
 from collections.abc import Iterator, Sequence
 
-from bili_mitm import wording
-from bili_mitm.folding import calls, instructions
+from bili_mitm.folding import calls, instructions, prose, tasks, worklog
 from bili_mitm.folding.layout import REQUEST, History, Note, Topic
-from bili_mitm.items import Kind, Part, message_ref
-from bili_mitm.wording import names
+from bili_mitm.folding.quoting import one_line
+from bili_mitm.folding.worklog import Work
+from bili_mitm.items import Kind, Part
 
-TROUBLE = re.compile(r"^.{0,200}?\b(error|fail(ed|ure)?|exception|panic|fatal)\b.*", re.I | re.M)
-# All but the last three parts of a long path.
-LONG_PATH = re.compile(r"(?<![^\s\"'=])(/[\w.-]+){3,}/(?=[\w.-]+/[\w.-]+/[\w.-]+(?![\w./-]))")
-SHORT_RESULT = 160  # characters: a result this short is quoted whole
-# Ranks. When a block must shrink, the lowest go first.
-CONCLUSION, FAILURE, CHANGE, CALL, REMARK, REMINDER = 6, 5, 4, 3, 2, 1
-
-
-def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) :]}"
-
-
-def one_line(text: str, most: int) -> str:
-    return wording.inert(shortened(" ".join(shortened(text, most * 20).split()), most))
-
-
-def heading(call: Part, most: int) -> str:
-    return f"{one_line(call.name, 80)} {one_line(LONG_PATH.sub('…/', calls.subject(call)[: most * 20]), most)}"
+# Ranks, to which a sentence's own worth is added. `worklog` ranks calls on the same scale.
+ANSWER, REMARK = 34, 30  # in a reply that ends the turn, and in one that goes on to a call
+OPENING = 45  # more for an answer's first sentence, without which the question would stand alone
+PROPOSAL = 40  # more for what the user then took up in a few words
+FEW_WORDS = 120  # characters
+PROPOSAL_CHARS = 500  # at the end of an answer, where no option is named
+OFFER = re.compile(r"\?\W*$|\b(?:recommend|propos|suggest|want me to|shall I|I['\u2019]d|I would|I can)", re.I)
+CHOICE = re.compile(r"(?<![\w.#/-])(?:\d|(?<=option )[a-e]|[B-E])(?![\w/-]|\.\d)", re.I)
+QUESTION_CHARS = 800
 
 
 def notes_of(history: History, positions: Sequence[int]) -> Iterator[Note]:
     waiting: dict[str, Part] = {}
+    work: list[Work] = []
     for at in positions:
-        ref = history.ref(at)
-        for part in history.item(at).parts:
-            yield from instructions.notes(ref, part, waiting.get(part.call_id) if part.kind is Kind.RESULT else None)
-            if part.kind is Kind.CALL and part.call_id:
+        ref, item = history.ref(at), history.item(at)
+        for part in item.parts:
+            call = waiting.pop(part.call_id, None) if part.kind in (Kind.RESULT, Kind.OTHER) else None
+            yield from instructions.notes(ref, part, call)
+            if call and (agreed := list(agreements(ref, call, part))):
+                yield from agreed
+            elif call:
+                work.append(Work(ref, call, part))
+            elif part.kind is Kind.CALL and part.call_id:
                 waiting[part.call_id] = part
-            elif part.kind in (Kind.RESULT, Kind.OTHER) and part.call_id in waiting:
-                yield from on_call(waiting.pop(part.call_id), ref, part)
+            elif part.kind is Kind.PROMPT and (words := instructions.output(part)).strip():
+                yield Note(Topic.USER, ref, words, REQUEST)
             else:
-                ends_turn = not any(history.outline(near).calls for near in (at, at + 1) if near < len(history))
-                yield from on_words(ref, part, ends_turn=ends_turn)
+                yield from worklog.on_event(ref, part)
+        if text := "\n\n".join(part.text.strip() for part in item.of(Kind.TEXT)):
+            yield from on_reply(history, at, text)
+    yield from worklog.notes(work)
 
 
-def on_words(ref: int, part: Part, *, ends_turn: bool) -> Iterator[Note]:
-    label = message_ref(ref)
-    match part.kind:
-        case Kind.PROMPT:
-            yield Note(Topic.USER, ref, part.text, REQUEST)
-        case Kind.NOTICE:
-            yield Note(Topic.CLIENT, ref, shortened(part.text, 1000))
-        case Kind.TEXT if calls.PROPOSED_PLAN in part.text:
-            yield Note(Topic.PLAN, ref, part.text, about="plan")
-        case Kind.TEXT:
-            line = f"{label} assistant: {one_line(part.text, 700 if ends_turn else 200)}"
-            yield Note(Topic.LINE, ref, line, CONCLUSION if ends_turn else REMARK)
-        case Kind.INSTRUCTION | Kind.REMINDER:
-            yield Note(Topic.LINE, ref, f"{label} client: {one_line(part.text, 120)}", REMINDER, about=part.text[:120])
-        case Kind.CALL:
-            yield Note(Topic.LINE, ref, f"{label} {heading(part, 160)}", CALL)
-        case Kind.MEDIA if not part.call_id:
-            yield Note(Topic.LINE, ref, f"{label} user attached {one_line(part.text, 60)}", CHANGE)
-
-
-def on_call(call: Part, ref: int, result: Part) -> Iterator[Note]:
+def agreements(ref: int, call: Part, result: Part) -> Iterator[Note]:
+    """What the user and the agent have settled through a tool: an answer, a plan, a list of tasks."""
     if calls.is_users_answer(call, result):
-        yield Note(Topic.LINE, ref, f"{message_ref(ref)} {heading(call, 400)}", CONCLUSION)
-        yield Note(Topic.USER, ref, result.text)
+        yield Note(Topic.SAID, ref, one_line(f"{call.name}: {calls.subject(call)}", QUESTION_CHARS), ANSWER + OPENING)
+        yield Note(Topic.USER, ref, instructions.output(result))
     elif calls.is_approved_plan(call, result):
-        plan = calls.argument(call, ("plan",))
-        text = result.text if plan.strip() in result.text else f"{plan}\n{result.text}"
+        plan, approval = calls.argument(call, ("plan",)), instructions.output(result)
+        yield Note(Topic.PLAN, ref, approval if plan.strip() in approval else f"{plan}\n{approval}", about="plan")
+    elif tasks.is_about_tasks(call) and not result.error:
+        yield from tasks.notes(ref, call, result)
+
+
+def on_reply(history: History, at: int, text: str) -> Iterator[Note]:
+    ref = history.ref(at)
+    if calls.PROPOSED_PLAN in text:
         yield Note(Topic.PLAN, ref, text, about="plan")
-    elif calls.is_todo(call) and not result.error:
-        yield Note(Topic.TODO, ref, call.text, about="todo")
-    elif task := calls.task_of(call, result):
-        name, is_open = f"task {one_line(task[0], 40)}", task[1]
-        if is_open:
-            yield Note(Topic.TODO, ref, f"{name}\n{call.text}", about=name)
-        else:
-            yield Note(Topic.LINE, ref, f"{message_ref(ref)} {name} is closed", CHANGE, about=name)
-    else:
-        yield from on_work(call, ref, result)
+        return
+    text = prose.plain(text)
+    prompt, sentences = next_prompt(history, at), prose.sentences(text)
+    ranks = [sentence.worth + (REMARK if prompt is None else ANSWER) for sentence in sentences]
+    if prompt is not None:
+        # "Done." answers nothing, so the opening runs to the first sentence that says something.
+        for index, sentence in enumerate(sentences[:3]):
+            ranks[index] = max(ranks[index], ANSWER) + OPENING
+            if len(sentence.text) > 2 * prose.FRAGMENT:
+                break
+        for index in taken_up(sentences, prompt):
+            ranks[index] += PROPOSAL
+    for sentence, rank in zip(sentences, ranks, strict=True):
+        yield Note(Topic.SAID, ref, sentence.text, rank, span=(sentence.start, len(text)))
 
 
-def on_work(call: Part, ref: int, result: Part) -> Iterator[Note]:
-    """A call made again replaces its note: polling takes one line, and an error stays until it is put right."""
-    failed, output = calls.failed(result), result.text.strip()
-    changed = [] if failed else calls.files_changed(call)
-    if failed:
-        rank, outcome = FAILURE, f"failed\n{wording.quoted(trouble(output))}"
-    elif changed:
-        rank, outcome = CHANGE, "done"
-    else:
-        count = output.count("\n") + 1 if output else 0
-        rank, outcome = CALL, "1 line" if count == 1 else f"{count} lines"
-        if 0 < len(output) <= SHORT_RESULT and not names.own(call.name):
-            outcome += f"\n{wording.quoted(output)}"
-    line = f"{message_ref(ref)} {heading(call, 160)} → {outcome}"
-    yield Note(Topic.LINE, ref, line, rank, about=f"{call.name} {calls.subject(call)[:400]}")
-    yield from (Note(Topic.FILE, ref, one_line(path, 200), CONCLUSION, about=f"file {path}") for path in changed)
+def next_prompt(history: History, at: int) -> str | None:
+    """What the user said to this reply; None if the reply did not end its turn."""
+    for later in range(at, min(at + 8, len(history))):
+        outline = history.outline(later)
+        if outline.calls or outline.answers:
+            return None
+        if outline.prompt:
+            return history.item(later).of(Kind.PROMPT)[-1].text
+    return ""
 
 
-def trouble(output: str) -> str:
-    """The first three lines of a failed call's output that say what went wrong, or else its last two."""
-    lines = [found[0] for found in TROUBLE.finditer(output[:20_000])]
-    if not lines:
-        lines = [line for line in output.splitlines() if line.strip()][-2:]
-    distinct = list(dict.fromkeys(map(str.strip, lines)))
-    return "\n".join(shortened(line, 200) for line in distinct[:3])
+def taken_up(sentences: Sequence[prose.Sentence], prompt: str) -> set[int]:
+    """The sentences that a short reply such as "yes" or "do 2" refers to."""
+    if not 0 < len(prompt) <= FEW_WORDS or not sentences:
+        return set()
+    labels = "|".join(CHOICE.findall(prompt))
+    option = re.compile(rf"[\W_]*(?:option )?(?:{labels})[.):*\s]", re.I)
+    chosen = {index for index, sentence in enumerate(sentences) if labels and option.match(sentence.text)}
+    offers = [index for index, sentence in enumerate(sentences) if OFFER.search(sentence.text)][-2:]
+    end = sentences[-1].start + len(sentences[-1].text)
+    ending = {index for index, sentence in enumerate(sentences) if sentence.start >= end - PROPOSAL_CHARS}
+    is_assent = len(prompt) <= FEW_WORDS // 3 and not prompt.rstrip().endswith("?")
+    return {*chosen, *offers, *(ending if is_assent and not chosen else ())}

@@ -1,164 +1,201 @@
-"""Chooses the folded values and lines of files that the work is most likely to need again.
+"""Chooses the paths, commands and current lines of files that the work is most likely to need again.
 
-Blocks say what happened, and never change. This says what is still in use, and is made anew at every fold. Each
-candidate gets odds from a logistic model, and stays if they are worth its tokens. The weights were fitted to public
-transcripts of six agents, on whether a later call quoted the candidate; docs/folding.md has the method.
+Blocks say what happened, and never change. This says what is still in use, and is made anew at every fold. A name
+is never listed bare: it comes with the line that declares it, or in the code around a use. Whatever promises most for
+its tokens is taken next, until nothing is left that repays them.
 """
 
+import heapq
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from math import exp, log, log1p, sqrt
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from bili_mitm import wording
-from bili_mitm.folding import calls, trail
-from bili_mitm.folding.evidence import Literals, Step, literals, recent_steps
+from bili_mitm.folding import calls, files, odds, shell
+from bili_mitm.folding.edits import DECLARATION
+from bili_mitm.folding.evidence import TELLING_LINE, Step, names_in, names_in_line, recent_steps
+from bili_mitm.folding.files import Excerpt
 from bili_mitm.folding.layout import Budget
 from bili_mitm.folding.shape import Shape
-from bili_mitm.items import Kind, message_ref
+from bili_mitm.items import Kind, estimate_tokens, message_ref
 from bili_mitm.wording import names
 
-VALUE_ODDS = 0.00012  # the least chance of being needed, for each token
-EXCERPT_ODDS = 0.00016
+LEAST_ODDS = 0.00016  # of being needed, for each token
+RUN_WORTH, DECLARED = 2, 1.5  # of a run that is quoted and of a name's declaration, where any use of a name is worth 1
 LOOKUPS = ("search_context", "decompress")
 LOOKUP_AGE, MOST_LOOKUPS = 60, 4  # so many lookups within so many replies halve the odds that are asked for
-HEADING = 50  # characters
+LEAST_RUN, LONGEST_RUN = 4, 10  # lines. Between these, a run ends at a blank one.
+COMMAND_CHARS = 240
+HEADING_TOKENS, GAP_TOKENS = 12, 1
+# Of a file or a folder, and not as a diff writes it.
+PATH = re.compile(
+    r"(?![ab]/)(?:.*/[\w.-]*\.[a-z]{1,5}|/(?:[^/]+/){2,}[^/]+|[\w.-]+\.(?:md|json|toml|ya?ml|py|go|[jt]sx?|rs|sh))"
+)
 JOINT = re.compile(r"[./]")
-NUMBERED = re.compile(r"\d{3}")
+GAP = "…"
 
 
 @dataclass(frozen=True)
 class Candidate:
-    worth: float  # over 1 if it repays its tokens
-    step: Step
-    text: str
-    found: Literals  # in the text
-    order: tuple[int, int] = (0, 0)  # of an excerpt within its step: by its passage, then by its line
-    is_value: bool = False
+    """A path or a command, or else some lines of an excerpt."""
 
-    @property
-    def tokens(self) -> float:
-        return len(self.text) / 4 + (0.5 if self.is_value else self.text.count("\n") / 2 + 5)
+    step: Step
+    names: Iterable[str]
+    text: str = ""
+    is_path: bool = False
+    excerpt: Excerpt | None = None
+    lines: range = range(0)
+    odds: float = 0  # that its lines are quoted
+    weight: float = 1  # of its names
 
 
 @dataclass
-class Sightings:
-    step: Step  # the newest folded one that holds the value
-    in_calls: float = 0
-    in_results: float = 0
-    in_words: float = 0
-    prominence: float = 0  # in results with few other values
-    company: float = 0  # how much of some text around it is still in view
+class Choice:
+    wanted: dict[str, float]  # the odds of each name that is not yet shown
+    room: float
+    texts: list[Candidate] = field(default_factory=list)
+    lines: dict[Excerpt, set[int]] = field(default_factory=dict)
+    paths: set[str] = field(default_factory=set)  # of the files that have a heading
 
+    def tokens(self, candidate: Candidate) -> float:
+        excerpt = candidate.excerpt
+        if not excerpt:
+            return estimate_tokens(candidate.text) + 1
+        chosen = self.lines.get(excerpt, ())
+        heading = 0 if excerpt.path in self.paths else HEADING_TOKENS + estimate_tokens(excerpt.path)
+        return (
+            heading
+            + GAP_TOKENS
+            + estimate_tokens("\n".join(excerpt.lines[at] for at in candidate.lines if at not in chosen))
+        )
 
-def chance(logit: float) -> float:
-    return 1 / (1 + exp(-logit))
+    def promise(self, candidate: Candidate) -> float:
+        """Its odds for each token. A file's heading is shared by all its lines, so it does not count against one."""
+        gain = candidate.odds + candidate.weight * sum(self.wanted.get(name, 0) for name in candidate.names)
+        heading = candidate.excerpt and candidate.excerpt.path not in self.paths
+        return gain / (self.tokens(candidate) - (HEADING_TOKENS if heading else 0))
+
+    def take(self, candidate: Candidate) -> None:
+        self.room -= self.tokens(candidate)
+        shown = list(candidate.names)
+        if excerpt := candidate.excerpt:
+            self.lines.setdefault(excerpt, set()).update(candidate.lines)
+            self.paths.add(excerpt.path)
+            shown.append(excerpt.path)
+        else:
+            self.texts.append(candidate)
+        for name in with_pieces(shown):
+            self.wanted.pop(name, None)
+
+    def fill(self, candidates: Sequence[Candidate], least: float) -> None:
+        queue = [(-promise, at) for at, each in enumerate(candidates) if (promise := self.promise(each)) >= least / 2]
+        heapq.heapify(queue)
+        while queue:
+            candidate = candidates[at := heapq.heappop(queue)[1]]
+            promise = self.promise(candidate)  # what was taken meanwhile may show the same names
+            if queue and least <= promise < -queue[0][0]:
+                heapq.heappush(queue, (-promise, at))
+            elif promise >= least and self.tokens(candidate) <= self.room:
+                self.take(candidate)
 
 
 def working_set(shape: Shape, budget: Budget) -> str:
     live, steps = set(shape.live), recent_steps(shape.history)
     folded, in_view = [s for s in steps if s.at not in live], [s for s in steps if s.at in live]
-    focus = {value for step in in_view for value in step.evidence.in_part}
-    shown = focus.union(*(step.evidence.in_result for step in in_view))
+    focus = odds.Focus(steps, in_view)
+    shown = focus.names.union(*(step.evidence.in_result for step in in_view))
+    shown |= with_pieces(names_in("\n".join(piece for block in shape.layout.blocks for piece in block.pieces)))
+    sighted = [(name, step, odds.chance(odds.NAME_WEIGHTS, s)) for name, step, s in odds.name_signals(folded, shown)]
     # A model that has had to look things up is given more.
     lookups = sum(step.age < LOOKUP_AGE and names.own(step.part.name) in LOOKUPS for step in steps)
-    least = 1 / budget.fidelity / (1 + min(lookups, MOST_LOOKUPS) / MOST_LOOKUPS)
-    candidates = [*values(folded, shown, least), *excerpts(steps, live, focus, least)]
-    covered = shown.union(literals("\n".join(block.text for block in shape.layout.blocks)))
-    covered |= pieces(covered)
-    inside: set[str] = set()  # a value chosen early may later come in with an excerpt, or inside a longer value
-    chosen, room = [], float(min(budget.working_set(shape.preamble), shape.folded_tokens // 4))
-    for candidate in sorted(candidates, key=lambda c: -c.worth):
-        if candidate.tokens <= room and candidate.text not in covered:
-            chosen.append(candidate)
-            room -= candidate.tokens
-            within = pieces(candidate.found).union(() if candidate.is_value else candidate.found)
-            covered.update(within, candidate.found)
-            inside |= within
-    chosen = [c for c in chosen if c.text not in inside]
-    return wording.text("working_set", notes="\n".join(render(shape, chosen))) if chosen else ""
+    least = LEAST_ODDS / budget.fidelity / (1 + min(lookups, MOST_LOOKUPS) / MOST_LOOKUPS)
+    room = min(budget.working_set(shape.preamble), shape.folded_tokens // 4)
+    choice = Choice({name: chance for name, _, chance in sighted if chance >= least}, room)
+    candidates = [*paths(folded, {name: step for name, step, _ in sighted if name in choice.wanted}), *commands(folded)]
+    for excerpt in files.current(reversed(steps)):
+        candidates += lines_in(excerpt, live, focus, choice.wanted)
+    choice.fill(candidates, least)
+    return "\n".join(render(shape, choice))
 
 
-def pieces(values: Iterable[str]) -> set[str]:
-    """What these values show besides themselves: a path's relative forms, and a dotted name's two ends."""
+def with_pieces(shown: Iterable[str]) -> set[str]:
+    """These names and what they show besides: a path's relative forms, and a dotted name's two ends."""
     found: set[str] = set()
-    for value in values:
-        for joint in JOINT.finditer(value):
-            found.update((value[: joint.start()], value[joint.end() :]))
+    for name in shown:
+        found.add(name)
+        for joint in JOINT.finditer(name):
+            found.update((name[: joint.start()], name[joint.end() :]))
     return found
 
 
-def values(folded: list[Step], shown: set[str], least: float) -> Iterator[Candidate]:
-    seen: dict[str, Sightings] = {}
-    for step in (step for step in folded if not names.own(step.part.name)):
-        weight = exp(-step.age / 100)
-        arguments = step.part.arguments if isinstance(step.part.arguments, dict) else {}
-        for kind, found, keys in (
-            (step.part.kind, step.evidence.in_part, arguments),
-            (Kind.RESULT, step.evidence.in_result, {}),
-        ):
-            unseen = [value for value in found if value not in shown and value not in keys]
-            company, prominence = (len(found) - len(unseen)) / (len(found) + 3), weight / sqrt(len(found) or 1)
-            for value in unseen:
-                sightings = seen.get(value) or seen.setdefault(value, Sightings(step))
-                sightings.company = max(sightings.company, company)
-                if kind is Kind.CALL:
-                    sightings.in_calls += weight
-                elif kind is Kind.RESULT:
-                    sightings.in_results += weight
-                    sightings.prominence += prominence
-                else:
-                    sightings.in_words += weight
-    for value, s in seen.items():
-        use = 1.25 * bool(s.in_calls) + 0.8 * log1p(s.in_calls) + 0.25 * log1p(s.in_words)
-        notice = 1.5 * log1p(3 * s.prominence) - 1.6 * log1p(s.in_results) + 1.5 * s.company
-        logit = -4.1 + use + notice - 0.45 * log(s.step.age) - 0.85 * bool(NUMBERED.search(value))
-        if (worth := chance(logit) / (len(value) / 4 + 0.5) / VALUE_ODDS) >= least:
-            yield Candidate(worth, s.step, value, {value: None}, is_value=True)
+def paths(folded: Sequence[Step], sighted: dict[str, Step]) -> Iterator[Candidate]:
+    """Those of files, and the folders and branches that a call has named."""
+    subjects = (shell.command(step.part) or calls.path_of(step.part) for step in folded if step.part.kind is Kind.CALL)
+    named = {name for subject in subjects for name in names_in_line(subject[:COMMAND_CHARS]) if "/" in name}
+    for name, step in sighted.items():
+        if name in named or PATH.fullmatch(name):
+            yield Candidate(step, [name], name, is_path=True)
 
 
-def excerpts(steps: list[Step], live: set[int], focus: set[str], least: float) -> Iterator[Candidate]:
-    """Runs of lines in their newest known state: a later read or edit of the same lines supersedes them."""
-    passages = [(step, passage) for step in steps for passage in step.evidence.passages]
-    edits: defaultdict[str, float] = defaultdict(float)
-    for step, passage in passages:
-        edits[name_of(passage.files[0])] += passage.written * exp(-step.age / 80)
-    newer: set[str] = set()
-    for order, (step, passage) in enumerate(passages):
-        edited = max(edits[name_of(file)] for file in passage.files)
-        use = 1.1 * passage.written + 0.3 * bool(edited) + 0.6 * (len(passage.files) == 1)
-        use += 0.8 * passage.files[0].endswith(".md")  # prose has few values, and is edited as often
-        base = -5.3 + use - 0.45 * log(step.age) - 0.1 * log(passage.length + 5)
-        for excerpt in passage.excerpts if step.at not in live else ():
-            found = excerpt.found
-            notice = 1.9 * len(focus.intersection(found)) / (len(found) + 2) + 0.5 * log1p(len(found))
-            worth = chance(base + notice + 0.5 * (excerpt.start == 0)) / (len(excerpt.text) / 4 + 5) / EXCERPT_ODDS
-            if worth >= least and sum(line not in newer for line in excerpt.telling) >= 0.3 * len(excerpt.telling):
-                yield Candidate(worth, step, excerpt.text, found, (-order, excerpt.start))
-        newer |= passage.known
+def commands(folded: Sequence[Step]) -> Iterator[Candidate]:
+    """Those that did something, worked, and fit on a line."""
+    for step in folded:
+        command = shell.command(step.part) if step.result and not shell.failed(step.result) else ""
+        if 0 < len(command) <= COMMAND_CHARS and "\n" not in command and not shell.only_looks(command):
+            yield Candidate(step, names_in_line(command), command)
 
 
-def name_of(path: str) -> str:
-    """The same for a file's absolute and relative paths, as a rule."""
-    return "/".join(path.split("/")[-2:])
+def runs(excerpt: Excerpt) -> Iterator[range]:
+    start = 0
+    for end, line in enumerate(excerpt.lines, 1):
+        length = end - start
+        if length >= LONGEST_RUN or end == len(excerpt.lines) or (length >= LEAST_RUN and not line.strip()):
+            yield range(start, end)
+            start = end
 
 
-def render(shape: Shape, chosen: list[Candidate]) -> Iterator[str]:
-    by_step: defaultdict[int, list[Candidate]] = defaultdict(list)
-    for candidate in sorted(chosen, key=lambda c: (c.step.at, c.order)):
-        by_step[id(candidate.step)].append(candidate)
-    for group in by_step.values():
-        step, lines = group[0].step, [candidate.text for candidate in group if not candidate.is_value]
-        listed = " ".join(candidate.text for candidate in group if candidate.is_value)
-        yield f"{message_ref(shape.history.ref(step.at))} {source(step)}{': ' if listed else ''}{listed}"
-        if lines:
-            yield wording.quoted("\n…\n".join(lines))
+def lines_in(excerpt: Excerpt, live: set[int], focus: odds.Focus, wanted: dict[str, float]) -> Iterator[Candidate]:
+    """Runs of lines that an edit may quote, and the single lines that declare a name."""
+    for run in runs(excerpt):
+        telling = [at for at in run if len(excerpt.lines[at].strip()) >= TELLING_LINE]
+        unseen = [at for at in telling if excerpt.origins[at].step.at not in live]
+        if not unseen:
+            continue
+        step, found = excerpt.origins[unseen[0]].step, set[str]()
+        for at in unseen:
+            if held := wanted.keys() & names_in_line(excerpt.lines[at]):
+                if DECLARATION.match(excerpt.lines[at]):
+                    yield Candidate(step, held, excerpt=excerpt, lines=range(at, at + 1), weight=DECLARED)
+                found |= held
+        chance = odds.chance(odds.RUN_WEIGHTS, focus.run_signals(excerpt, run)) * len(unseen) / len(telling)
+        yield Candidate(step, found, excerpt=excerpt, lines=run, odds=chance * RUN_WORTH)
 
 
-def source(step: Step) -> str:
-    if step.part.kind is not Kind.CALL:
-        return "user" if step.part.kind is Kind.PROMPT else "assistant"
-    files = calls.files_changed(step.part) or [calls.path_of(step.part)]
-    subject = " ".join(map(name_of, files)) or calls.subject(step.part)
-    return trail.one_line(f"{step.part.name} {subject}", HEADING)
+def render(shape: Shape, choice: Choice) -> Iterator[str]:
+    texts = sorted(choice.texts, key=lambda candidate: candidate.step.at)
+    inside = {piece for text in (*choice.paths, *(c.text for c in texts)) for piece in with_pieces([text]) - {text}}
+    if paths := sorted({c.text for c in texts if c.is_path} - inside - choice.paths):
+        yield from ["<bili-paths>", *paths, "</bili-paths>"]
+    if run := [wording.inert(candidate.text) for candidate in texts if not candidate.is_path]:
+        yield from ["<bili-commands>", *run, "</bili-commands>"]
+    by_path: defaultdict[str, list[Excerpt]] = defaultdict(list)
+    for excerpt in choice.lines:
+        by_path[excerpt.path].append(excerpt)
+    for path, excerpts in sorted(by_path.items()):
+        excerpts.sort(key=lambda excerpt: excerpt.first or 0)
+        newest = max(excerpt.origins[at].step.at for excerpt in excerpts for at in choice.lines[excerpt])
+        quoted = f"\n{GAP}\n".join(text for excerpt in excerpts for text in stretches(excerpt, choice.lines[excerpt]))
+        yield wording.code(path, message_ref(shape.history.ref(newest)), quoted)
+
+
+def stretches(excerpt: Excerpt, chosen: set[int]) -> Iterator[str]:
+    """The chosen lines, joined across gaps too short to be worth marking."""
+
+    def is_short(at: int) -> bool:
+        return len(excerpt.lines[at].strip()) <= 2
+
+    kept = chosen | {at + 1 for at in chosen if at + 2 in chosen and is_short(at + 1)}
+    for run in excerpt.runs(kept.__contains__):
+        if text := "\n".join(run.lines).strip("\n"):
+            yield text

@@ -6,7 +6,7 @@ from bili_mitm.folding.layout import Block, Topic
 from bili_mitm.items import Item
 
 GIST = 160
-TELLING = (Topic.DIGEST, Topic.USER, Topic.LINE)  # what best says what a block is about comes first
+TELLING = (Topic.DIGEST, Topic.USER, Topic.SAID, Topic.LINE)  # what best says what a block is about comes first
 
 
 class PartCard(Struct):
@@ -49,4 +49,4 @@ def block_card(block: Block, *, with_text: bool = False) -> BlockCard:
     told = next((note.text for topic in TELLING for note in block.notes if note.topic is topic), "")
     gist = told.strip().partition("\n")[0][:GIST]
     sizes = (block.first_ref, block.last_ref, block.tokens, block.covers)
-    return BlockCard(block.number, block.tier, *sizes, gist, block.text if with_text else "")
+    return BlockCard(block.number, block.tier, *sizes, gist, "\n".join(block.pieces) if with_text else "")

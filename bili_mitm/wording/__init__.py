@@ -12,6 +12,7 @@ from bili_mitm.items import estimate_tokens
 
 MARKUP = re.compile(r"<(?=[\s/\u200b-\u200f\u2060\ufeff]*+(bili(?![a-z])|system-reminder))", re.I)
 UNSAFE = re.compile(r"[^\w :@.-]")  # in an attribute
+UNSAFE_IN_PATH = re.compile(r'[<>"]|[^\S ]')
 BLOCK_ENDS = ("</bili-block>", "</bili-output>")
 QUOTATION_CHARS = 60  # what the markup of a quotation counts for
 
@@ -55,6 +56,11 @@ def quotation(ref: str, speaker: str, data: str, **about: str | int) -> str:
     said = {name.replace("_", "-"): value for name, value in about.items() if value not in ("", 1)}  # 1: the first
     where = "".join(f' {name}="{UNSAFE.sub("_", str(value)[:80])}"' for name, value in said.items())
     return f'<bili-quote ref="{ref}" from="{speaker}"{where}>\n{inert(data)}\n</bili-quote>'
+
+
+def code(path: str, ref: str, lines: str) -> str:
+    """Lines of a file. They stay as they are, to be copied."""
+    return f'<bili-code path="{UNSAFE_IN_PATH.sub("_", path)}" ref="{ref}">\n{inert(lines)}\n</bili-code>'
 
 
 def last_block(view: Sequence[object]) -> int | None:

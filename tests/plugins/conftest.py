@@ -16,7 +16,14 @@ from tests.daemon.machine import Machine
 @contextmanager
 def service_manager(folder, env):
     """Puts stand-ins for systemctl and launchctl in a folder, and at the end stops what they have started."""
-    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("manager.py")), env["HOME"], env["BILI_DATA_DIR"]]
+    command = [
+        sys.executable,
+        "-I",
+        "-S",
+        str(Path(__file__).with_name("manager.py")),
+        env["HOME"],
+        env["BILI_DATA_DIR"],
+    ]
     for name in ("systemctl", "launchctl"):
         (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
         (folder / name).chmod(0o755)

@@ -1,0 +1,99 @@
+"""What a shell command does, as far as its words tell, and what it printed."""
+
+import json
+import re
+from contextlib import suppress
+
+from bili_mitm.folding import calls
+from bili_mitm.items import Part
+
+MOST_CHARS = 4000  # of a command that is read
+IN_SCRIPT = re.compile(
+    r"""tools\.(?:exec_command|shell_command)\(\s*\{[^{}]{0,200}?\b(?:cmd|command)"?:\s*("(?:[^"\\]|\\.)*")"""
+)
+WRAPPER = re.compile(r"(?:\S*/)?(?:ba|z)?sh -l?c |cd \S+ *(?:&&|;|\n)\s*")
+JOINT = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\\n|[^;&|\n'"]|(?<=>)&|['"])+""")  # what lies between operators
+PREFIX = re.compile(r"\s*(?:[({]\s*|\w+=\S*\s+|(?:sudo|env|time|timeout \S+|do|then|xargs(?: -\S+)*)\s+)*")
+LOOKS = re.compile(
+    r"(?:cat|sed(?! +-\w*i)|head|tail|nl|less|grep|rg|find|fd|ls|tree|wc|pwd|which|echo|printf|stat|file|diff"
+    r"|awk|sort|uniq|cut|jq|cd|true|sleep|date|ps|test|done|fi|for|if"
+    r"|git(?: -C \S+| --no-pager)* (?:status|diff|log|show|grep|ls-files|rev-parse|blame|remote -v))(?:\s|$)"
+)
+CHECKS = re.compile(
+    r"(?!git |gh )(?:\S+ ){0,4}?\S{0,80}?(?<![a-z])(?:(?:py|vi|unit|c)?test|jest|rspec|build|lint|vet"
+    r"|(?:type)?check|compile|mypy|pyright|tsc|eslint|clippy|make|tox|verify)(?![\w.-])"
+)
+CREATES = re.compile(
+    r"git(?: -C \S+)? (?:commit|push|tag|merge|rebase|cherry-pick|revert|reset|checkout|switch|worktree add)\b"
+    r"|\S+ (?:\S+ ){0,2}(?:create|merge|close|publish|deploy|release|install|add)(?:\s|$)"
+)
+# The header that Codex puts before a command's output, and the footer that Copilot puts after it.
+HEADER = re.compile(r"(?:Command|Chunk ID|Wall time|Exit code|Script \w+)\b.{0,8000}?\nOutput:(?:\n|\Z)", re.S)
+FOOTER = re.compile(r"\n?<(?:shellId: \w+ )?(?:completed|exited) with exit code (\d+)>\s*\Z")
+FAILED = re.compile(r"^(?:Exit code:?|Process exited with code) (?!0\b)-?\d+|^Script failed", re.I | re.M)
+RUNNING = re.compile(r"^Process running with session ID (\w+)", re.M)
+
+
+def command(call: Part) -> str:
+    """Empty if the call runs none."""
+    text = calls.argument(call, ("command", "cmd"))
+    if isinstance(call.arguments, str):  # Codex calls its shell from a script
+        with suppress(ValueError):
+            text = "\n".join(json.loads(found, strict=False) for found in IN_SCRIPT.findall(call.arguments))
+    while found := WRAPPER.match(text):
+        text = text[found.end() :]
+    return text.strip()
+
+
+def steps(command: str) -> list[str]:
+    """The programs that it runs, each with its arguments. A here-document is only data."""
+    line = re.split(r"<<-?\s*['\"]?[A-Za-z]", command[:MOST_CHARS], maxsplit=1)[0]
+    return [step for found in JOINT.findall(line) if (step := PREFIX.sub("", found, count=1).strip())]
+
+
+def only_looks(command: str) -> bool:
+    return all(
+        LOOKS.match(step) and not re.search(r"(?<![\d'\"=-])>\s*(?!/dev/|&)[\w/.~$]", _unquoted(step))
+        for step in steps(command)
+    )
+
+
+def checks(command: str) -> bool:
+    """Whether it builds, tests or lints."""
+    return any(CHECKS.match(step) and not LOOKS.match(step) for step in steps(command))
+
+
+def program(command: str) -> str:
+    """The first words of its first real step, by which a second try is known."""
+    return " ".join(next((step for step in steps(command) if not LOOKS.match(step)), "").split()[:2])
+
+
+def creation(command: str) -> str:
+    """The steps that leave something with a name: a commit, a branch, a pull request, an installed package."""
+    return " && ".join(step for step in steps(command) if CREATES.match(step) and not LOOKS.match(step))
+
+
+def header(output: str) -> str:
+    found = HEADER.match(output)
+    return found[0] if found else ""
+
+
+def printed(output: str) -> str:
+    footer = FOOTER.search(output, max(0, len(output) - 100))
+    return output[len(header(output)) : footer.start() if footer else None]
+
+
+def failed(result: Part) -> bool:
+    footer = FOOTER.search(result.text[-100:])
+    exited = FAILED.search(header(result.text) or result.text[:300]) or (footer and footer[1] != "0")
+    return result.error or bool(exited)
+
+
+def session(output: str) -> str:
+    """The id under which Codex polls a command that has not ended."""
+    found = RUNNING.search(header(output))
+    return found[1] if found else ""
+
+
+def _unquoted(step: str) -> str:
+    return re.sub(r"'[^']*'|\"(?:[^\"\\]|\\.)*\"", "x", step)
