@@ -20,7 +20,7 @@ PASTE = 1000  # characters: the user's words are cut down to this before any are
 # The least rank that earns a note its place, beside a digest and without one.
 RANK_BESIDE_DIGEST, RANK_ALONE = 44, 22
 RANK_BY_FIDELITY = 8  # less for each doubling
-SPARE = 0.03  # of the room: for the best of the notes below that rank, such as what was read
+SPARE = 120  # tokens for the best of the calls below that rank, such as what was read
 AGEING, AGE = 4, 200  # a note loses so much rank each time that its age doubles, counted in so many messages
 BINDING = 2  # the rank of an instruction that never gives way
 OPEN_WORK = re.compile(r"^[#* ]*Open(?: work)?\**:?\**(?:\s*\n|(?<=[:*]) )(?!(?s:.*)^[#* ]*Open\b)", re.M | re.I)
@@ -90,7 +90,7 @@ def fit_trail(notes: dict[int, Note], room: int, least: float) -> dict[int, Note
     """The highest ranks, less a little for age."""
     newest = max((note.ref for note in notes.values()), default=0)
     kept: dict[int, Note] = {}
-    spare = room * SPARE
+    spare = SPARE
     for at in sorted(notes, key=lambda at: (AGEING * log2(1 + (newest - notes[at].ref) / AGE) - notes[at].rank, -at)):
         note = notes[at]
         is_low = note.rank < least

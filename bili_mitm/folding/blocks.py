@@ -43,7 +43,9 @@ def fold(shape: Shape, start: int, end: int, allowance: Allowance, number: int) 
         elif same and allowance.written and len(inside) == 1:  # the model has rewritten its digest
             made.append(make(history, run, kept, same.number, max(same.tier, 1), same.sources))
         else:
-            made.append(make(history, run, kept, number, tier(sources, kept), tuple(b.number for b in sources)))
+            made.append(
+                make(history, run, kept, number, tier(sources, kept, allowance), tuple(b.number for b in sources))
+            )
             number += 1
     blocks = sorted([*(block for block in layout.blocks if block not in inside), *made], key=lambda b: b.start)
     covered = set(fresh)
@@ -62,12 +64,12 @@ def runs(start: int, end: int, pinned: frozenset[int]) -> Iterator[range]:
         start = pin + 1
 
 
-def tier(sources: Sequence[Block], notes: Sequence[Note]) -> int:
-    """It rises where two blocks of the highest tier meet, and so with the logarithm of the history's length."""
+def tier(sources: Sequence[Block], notes: Sequence[Note], allowance: Allowance) -> int:
+    """It rises where the model distils blocks, and where the engine joins two of the highest tier."""
     tiers = [block.tier for block in sources]
     if not tiers:
         return int(any(note.topic is Topic.DIGEST for note in notes))
-    return max(2, max(tiers) + (tiers.count(max(tiers)) > 1))
+    return max(2, max(tiers) + (tiers.count(max(tiers)) > 1 or allowance.replaces > 0))
 
 
 def upgraded(block: Block) -> Iterator[Note]:

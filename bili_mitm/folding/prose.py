@@ -32,9 +32,8 @@ CAUSE = _words(
     r"|so (?:the|it|we|this|a)"
 )
 DECISION = _words(
-    r"instead|rather than|decided?|decision|recommend\w*|chose|agreed?|prefer\w*|trade-?offs?"
-    r"|deliberate\w*|intentional\w*|must|never|only"
-    r"|on purpose|reverted|dropp(?:ed|ing)|skipp(?:ed|ing)|left|kept|keep|out of scope|deferred"
+    r"instead|rather than|decided?|decision|recommend\w*|chose|agreed?|prefer\w*|trade-?offs?|deliberate\w*|must|never"
+    r"|intentional\w*|only|on purpose|reverted|dropp(?:ed|ing)|skipp(?:ed|ing)|left|kept|keep|out of scope|deferred"
 )
 RESULT = _words(
     r"pass(?:ed|es|ing)?|fail(?:s|ed|ing|ures?)?|fixed|works?|green|merged|committed|pushed|created|opened|added|removed"

@@ -157,6 +157,7 @@ def runs(excerpt: Excerpt) -> Iterator[range]:
 
 def lines_in(excerpt: Excerpt, live: set[int], focus: odds.Focus, wanted: dict[str, float]) -> Iterator[Candidate]:
     """Runs of lines that an edit may quote, and the single lines that declare a name."""
+    is_edited = focus.edits[files.name_of(excerpt.path)] > 0  # in other files, a name's mere use says too little
     for run in runs(excerpt):
         telling = [at for at in run if len(excerpt.lines[at].strip()) >= TELLING_LINE]
         unseen = [at for at in telling if excerpt.origins[at].step.at not in live]
@@ -169,7 +170,7 @@ def lines_in(excerpt: Excerpt, live: set[int], focus: odds.Focus, wanted: dict[s
                     yield Candidate(step, held, excerpt=excerpt, lines=range(at, at + 1), weight=DECLARED)
                 found |= held
         chance = odds.chance(odds.RUN_WEIGHTS, focus.run_signals(excerpt, run)) * len(unseen) / len(telling)
-        yield Candidate(step, found, excerpt=excerpt, lines=run, odds=chance * RUN_WORTH)
+        yield Candidate(step, found, excerpt=excerpt, lines=run, odds=chance * RUN_WORTH, weight=is_edited)
 
 
 def render(shape: Shape, choice: Choice) -> Iterator[str]:
