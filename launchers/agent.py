@@ -22,7 +22,7 @@ class Route(NamedTuple):
     prefix: str  # the proxy forwards `prefix + URL` to that URL
     trust: Callable[[Sequence[str]], str]  # the user's own CA files -> one file that holds the proxy's CA too
     mcp_command: Sequence[str]
-    folder: Path  # private to the user, and removed after the run
+    folder: Path  # private to the user, and removed once nothing uses the launch
     hosts: Sequence[str] = ()  # all that the proxy opens
     passthrough: bool = False  # the proxy only observes, so nothing may be set that alters a request
 
@@ -30,6 +30,13 @@ class Route(NamedTuple):
 class Command(NamedTuple):
     args: list[str]
     variables: dict[str, str]  # to set on top of the user's environment
+
+
+class SessionFiles(NamedTuple):
+    """Glob patterns for the files in which an agent notes the arguments of sessions that it runs in the background."""
+
+    running: str = ""
+    saved: str = ""  # also the stopped ones, which it can start again
 
 
 class Agent(ABC):
@@ -42,6 +49,7 @@ class Agent(ABC):
     hosts: ClassVar[tuple[str, ...]] = ()  # its provider's, which the proxy opens; none if it can use any provider
     ca_variables: ClassVar[tuple[str, ...]] = ("NODE_EXTRA_CA_CERTS",)  # for more roots; the first is the one to set
     has_subscriptions: ClassVar[bool] = True  # whether it can log in to a plan, in place of an API key
+    session_variable: ClassVar[str] = ""  # gives its commands the id by which its requests name their conversation
     may_bypass: ClassVar[str]  # the likeliest ways for its requests to miss the proxy
     headless: ClassVar[tuple[str, ...]] = ()  # what comes before a prompt to have it answered with no terminal
     headless_again: ClassVar[tuple[str, ...]] = ()  # the same, in the folder's latest conversation
@@ -64,6 +72,17 @@ class Agent(ABC):
 
     @abstractmethod
     def command(self, route: Route) -> Command: ...
+
+    @property
+    def project(self) -> Path:
+        """The folder that it works in."""
+        return self.cwd
+
+    def session_files(self) -> SessionFiles:
+        return SessionFiles()
+
+    def run_before_prompts(self, folder: Path, command: str) -> None:  # noqa: B027
+        """Has a saved session, whenever it starts again from this launch's folder, run a shell command first."""
 
     def compacts(self) -> bool:
         """False if it would not compact on a high usage, but might refuse to go on."""

@@ -1,23 +1,25 @@
 """Claude Code. The `env` of its settings overrides its environment, and only `--settings` overrides that."""
 
+import glob
 import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from launchers import arguments
-from launchers.agent import MCP_NAME, Agent, Command, Route
+from launchers.agent import MCP_NAME, Agent, Command, Route, SessionFiles
 from launchers.claude_settings import Settings
-from launchers.files import Table, table, write_private
+from launchers.files import Table, read_json, table, write_private
 
 HOUSEKEEPING = {
     *("accept-program", "auth", "auto-mode", "doctor", "gateway", "import", "install", "kill", "logs", "mcp"),
     *("plugin", "plugins", "purge", "rm", "setup-token", "stop", "update", "upgrade"),
 }
-# These sessions outlive the launcher, whose proxy and settings file they would lose, or run on another machine.
+# These commands hand their sessions to a shared daemon, or to another machine.
 ELSEWHERE_COMMANDS = {"agents", "attach", "respawn", "ultrareview"}
 ELSEWHERE_OPTIONS = ("--bg", "--background", "--cloud", "--desktop", "--environment")
 REMOTE_CONTROL = {"remote-control", "rc"}
+SETTINGS = "settings.json"  # in the launch's folder
 BASE_URL = "ANTHROPIC_BASE_URL"
 CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 HELPER_SWITCH = "CLAUDE_CODE_ENABLE_PROXY_AUTH_HELPER"
@@ -35,6 +37,7 @@ class Claude(Agent):
     hosts = ("api.anthropic.com",)
     tested = "2.1.358"
     may_bypass = "it uses Bedrock, Vertex or Foundry, or a base URL that appeared in its settings after the start"
+    session_variable = "CLAUDE_CODE_SESSION_ID"
     headless = ("-p",)
     headless_again = ("--continue", "-p")
 
@@ -90,12 +93,24 @@ class Claude(Agent):
             return Command(self.args, variables)
 
         # `--mcp-config` takes several values and would swallow a prompt, unless it is written with `=`.
-        ours = [f"--settings={write_private(route.folder / 'settings.json', json.dumps(self._settings(variables)))}"]
+        ours = [f"--settings={write_private(route.folder / SETTINGS, json.dumps(self._settings(variables)))}"]
         if self.settings.may_add_servers() and not route.passthrough:
             program, *args = route.mcp_command
             servers = {"mcpServers": {MCP_NAME: {"command": program, "args": args, "alwaysLoad": True}}}
             ours.append(f"--mcp-config={write_private(route.folder / 'mcp.json', json.dumps(servers))}")
         return Command([*ours, *arguments.take(self.args, "--settings")[1]], variables)
+
+    def session_files(self) -> SessionFiles:
+        home = glob.escape(str(self.cwd / self.settings.user_file.parent))
+        return SessionFiles(f"{home}/daemon/roster.json", f"{home}/jobs/*/state.json")
+
+    def run_before_prompts(self, folder: Path, command: str) -> None:
+        if not (settings := read_json(folder / SETTINGS)):
+            return
+        hooks, group = table(settings, "hooks"), {"hooks": [{"type": "command", "command": command}]}
+        hooks |= {event: [*hooks.get(event, []), group] for event in ("SessionStart", "UserPromptSubmit")}
+        write_private(draft := folder / f"{SETTINGS}.draft", json.dumps(settings | {"hooks": hooks}))
+        draft.replace(folder / SETTINGS)  # the session may be reading it
 
     def _over_plugin(self) -> dict[str, str]:
         """Settings cannot unset a variable, but to these an empty value is none."""

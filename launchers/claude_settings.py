@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from launchers import arguments, notes
-from launchers.files import Table, read_json, repository, table, up_to_repository
+from launchers.files import Table, git_folder, read_json, repository, table, up_to_repository
 
 MANAGED = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
 
@@ -103,13 +103,7 @@ def _env(*layers: Table | None) -> dict[str, str]:
 
 def _main_worktree(cwd: Path) -> list[Path]:
     """The one folder, if any, where Claude Code keeps the local settings of all of a repository's worktrees."""
-    if not (top := repository(cwd)):
-        return []
-    try:
-        own = top / (top / ".git").read_text().removeprefix("gitdir:").strip()
-        return [(own / (own / "commondir").read_text().strip()).resolve().parent]
-    except (OSError, ValueError):
-        return [top]
+    return [git_folder(top).parent] if (top := repository(cwd)) else []
 
 
 def _anchor(settings: object, folder: Path) -> None:

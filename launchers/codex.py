@@ -38,6 +38,7 @@ class Codex(Agent):
     ca_variables = (EXTRA_ROOTS, ROOTS)
     tested = "0.177.4"
     may_bypass = "it uses a local model or Bedrock, or a provider that only managed configuration names"
+    session_variable = "CODEX_THREAD_ID"
     headless = ("exec", "--skip-git-repo-check")
     headless_again = (*headless, "resume", "--last")
 
@@ -59,6 +60,10 @@ class Codex(Agent):
             own = dotenv_without_plugin(self.folder / ".env", interpolate=True)
             values |= {ROOTS: own[ROOTS]} if ROOTS in own else {}
         return self.env | values
+
+    @property
+    def project(self) -> Path:
+        return self.path(arguments.last(self.args, "-C", "--cd") or ".").resolve()
 
     def window(self) -> int:
         given = self._setting("model_context_window") or ""

@@ -93,6 +93,15 @@ def repository(folder: Path) -> Path | None:
     return next((above for above in (folder, *folder.parents) if os.path.lexists(above / ".git")), None)
 
 
+def git_folder(top: Path) -> Path:
+    """The `.git` folder that a repository's worktrees share, given the top of any of them."""
+    try:
+        own = top / (top / ".git").read_text().removeprefix("gitdir:").strip()
+        return (own / (own / "commondir").read_text().strip()).resolve()
+    except (OSError, ValueError):
+        return top / ".git"
+
+
 def up_to_repository(folder: Path) -> list[Path]:
     """The folder and those above it, as far as the top of its git repository if it is in one."""
     top = repository(folder) or folder.anchor

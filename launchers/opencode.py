@@ -80,7 +80,7 @@ class OpenCode(Agent):
     @cached_property
     def _config(self) -> Table:
         layers = [self._filled(read_json(file, comments=True), file.parent) for file in self._files()]
-        return reduce(merged, [*layers, self._filled(self._inline or {}, self._project)])
+        return reduce(merged, [*layers, self._filled(self._inline or {}, self.project)])
 
     @cached_property
     def _inline(self) -> Table | None:
@@ -88,7 +88,7 @@ class OpenCode(Agent):
 
     def _files(self) -> list[Path]:
         """Weakest first."""
-        projects = [] if self._is_on("OPENCODE_DISABLE_PROJECT_CONFIG") else up_to_repository(self._project)
+        projects = [] if self._is_on("OPENCODE_DISABLE_PROJECT_CONFIG") else up_to_repository(self.project)
         files = [self.folder / name for name in ("config.json", *NAMES)]
         if named := self.env.get("OPENCODE_CONFIG"):
             files.append(self.path(named))
@@ -116,8 +116,8 @@ class OpenCode(Agent):
     def folder(self) -> Path:
         return self.path(self.env.get("XDG_CONFIG_HOME") or "~/.config") / "opencode"
 
-    @cached_property
-    def _project(self) -> Path:
+    @property
+    def project(self) -> Path:
         named = arguments.last(self.args, "--dir") if self._first_word in SUBCOMMANDS else self._first_word
         return self.path(named or ".").resolve()
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from bili_mitm import config
+from bili_mitm.config import exclusions
 from bili_mitm.config.file import COMPRESS, FILE
 from bili_mitm.errors import ConfigError
 from bili_mitm.models.budgets import budget_for
@@ -96,6 +97,9 @@ def test_a_window_can_be_a_share_of_the_models_own(load):
         ({"mitm": {"domains": [["a.test"]]}}, "mitm.domains is"),
         ({"retention": {"maxAgeDays": 0}}, "retention.maxAgeDays is 0. Write a number of days above 0"),
         ({"retention": {"maxBytes": 500}}, 'retention.maxBytes is 500. Write a number of bytes from "1m"'),
+        ({"exclude": ["work/client"]}, 'exclude is ["work/client"]. Write whole paths or bare names'),
+        ({"exclude": ["~/work/*"]}, "with no *"),
+        ({"exclude": [""]}, "exclude is"),
         ({"compress": []}, "compress is []. Write an object"),
         (
             {"providers": {"http://a": {"models": {"m-1": {"context": 1}}}}},
@@ -123,6 +127,29 @@ def test_the_file_can_switch_folding_off_and_open_more_hosts(load, domains):
 def test_nothing_is_deleted_unless_the_file_sets_a_limit(load):
     assert load({}).retention == config.Retention(None, None)
     assert load({"retention": {"maxAgeDays": 90, "maxBytes": "2g"}}).retention == config.Retention(90, 2 * 10**9)
+
+
+@pytest.mark.parametrize(
+    ("entry", "covered"),
+    [
+        ("~/work/repo", {"work/repo", "work/repo/src", "link/src", "tree", "tree/src"}),
+        ("~/work", {"work/repo", "work/repo/src", "link/src", "tree", "tree/src", "work/repo2"}),
+        ("~/tree", {"work/repo", "work/repo/src", "link/src", "tree", "tree/src"}),
+        ("~/link/src/", {"work/repo/src", "link/src", "tree/src"}),
+        ("repo2", {"work/repo2"}),
+    ],
+)
+def test_an_exclusion_covers_subfolders_links_and_worktrees(load, tmp_path, monkeypatch, entry, covered):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for folder in ("work/repo/.git/worktrees/tree", "tree"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "work/repo/.git/worktrees/tree/commondir").write_text("../..\n")
+    (tmp_path / "tree/.git").write_text(f"gitdir: {tmp_path}/work/repo/.git/worktrees/tree\n")
+    (tmp_path / "link").symlink_to("work/repo")
+    entries = load({"exclude": [entry]}).exclude
+
+    projects = ("", "work/repo", "work/repo/src", "link/src", "tree", "tree/src", "work/repo2")
+    assert {project for project in projects if exclusions.match(entries, [str(tmp_path / project)])} == covered
 
 
 def test_a_bad_variable_is_named(load, monkeypatch):

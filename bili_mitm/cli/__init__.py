@@ -67,6 +67,8 @@ def _launch_options(args: list[str]) -> tuple[str | None, bool, list[str]]:
         match args:
             case ["--passthrough", *rest]:
                 passthrough = True
+            case [option, *_] if attach is not None and option.partition("=")[0] == "--attach":
+                raise BiliError("--attach can be given only once, as a launch has one conversation to search.")
             case ["--attach", named, *rest]:
                 attach = named
             case [option, *rest] if option.startswith("--attach="):

@@ -25,7 +25,7 @@ PANELS = {
     "Conversations": ["ui", "sessions", "search", "show", "export", "import", "compact", "forget", "prune"],
     "Savings and proof": ["demo", "stats", "replay", "canary"],
     "The proxy": ["status", "start", "stop", "config", "token"],
-    "Set-up": ["plugin", "service", "env", "ca", "completion"],
+    "Set-up": ["plugin", "service", "env", "ca", "completion", "uninstall"],
     "When something is off": ["doctor", "logs"],
 }
 # What people type who know other tools, or only know what they want.
@@ -38,7 +38,7 @@ MEANT = {
     "ui": ["dashboard", "web", "open"],
     "start": ["serve", "proxy"],
     "doctor": ["check", "health"],
-    "plugin": ["install", "uninstall"],
+    "plugin": ["install"],
     "ca": ["cert", "trust"],
 }
 

@@ -1,26 +1,35 @@
 """`bili AGENT ARGS` and `bili run -- COMMAND`: runs an agent through the background proxy."""
 
+import errno
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
-import psutil
 from msgspec import structs
 
 from bili_mitm import config, paths
 from bili_mitm.cli import child, subscription, summary
+from bili_mitm.config import exclusions
 from bili_mitm.config.hosts import opened_hosts
-from bili_mitm.daemon import ca
+from bili_mitm.daemon import ca, supervisor
 from bili_mitm.daemon.launch import Launch, Network
 from bili_mitm.daemon.lease import Lease
 from bili_mitm.daemon.records import HOST, ProxyError
 from bili_mitm.errors import BiliError
-from launchers import AGENTS, Agent, Program, Route, environment
+from launchers import AGENTS, Agent, Command, Program, Route, environment
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class Prepared(NamedTuple):
+    lease: Lease
+    stored: supervisor.Stored
+    command: Command
 
 
 def launch(name: str, args: Sequence[str], memory: int | None, *, passthrough: bool) -> NoReturn:
@@ -33,10 +42,10 @@ def launch(name: str, args: Sequence[str], memory: int | None, *, passthrough: b
         raise BiliError(f"cannot run `{name}`: it is neither an executable file nor a program on PATH")
     try:
         agent = (kind or partial(Program, Path(name).name))(args, os.environ, Path.cwd())
-        if not agent.needs_proxy():
-            _say(*agent.warnings)
-            child.replace_with([program, *args])
-        child.exit_like(_run_through_proxy(agent, program, memory, passthrough=passthrough))
+        if agent.needs_proxy() and (prepared := _prepare(agent, memory, passthrough=passthrough)):
+            child.exit_like(_run(agent, program, prepared))
+        _say(*agent.warnings)
+        child.replace_with([program, *args])
     except OSError as error:
         raise BiliError(f"cannot run {kind.title if kind else name}: {error}") from error
 
@@ -48,32 +57,74 @@ def _command(args: Sequence[str]) -> Sequence[str]:
     return command
 
 
-def _run_through_proxy(agent: Agent, program: str, memory: int | None, *, passthrough: bool) -> int:
+def _prepare(agent: Agent, memory: int | None, *, passthrough: bool) -> Prepared | None:
+    """None if the agent is to run without bili, for the reason that is then among its warnings."""
     settings = structs.replace(config.load(), passthrough=True) if passthrough else config.load()
+    if entry := exclusions.match(settings.exclude, [str(agent.project)]):
+        agent.warnings.append(f"the config excludes {entry}, so {agent.title} runs without bili")
+        return None
     if settings.passthrough and memory:
         agent.warnings.append(
             "with passthrough nothing is added to a request, so the model cannot reach what you attach"
         )
-    network = Network.from_environment(agent.effective_env)
-    own = settings if passthrough or paths.config_file().exists() else None
-    announced = Launch(agent.name, str(agent.cwd), os.getpid(), network, own, memory, agent.compacts(), agent.window())
-    hosts = opened_hosts(settings.mitm.domains)
-    lease = Lease(announced, settings.port, hosts)
-    with _private_folder() as folder:
-        args, variables = agent.command(_route(lease, folder, hosts, passthrough=settings.passthrough))
-        _say(*agent.warnings)
+    try:
+        return _announce(agent, settings, memory, has_own_settings=passthrough or paths.config_file().exists())
+    except (OSError, BiliError) as error:
+        if not _is_disk_full(error):
+            raise
+    agent.warnings.append(f"the disk is full, so {agent.title} runs without bili. `bili prune` frees bili's share")
+    return None
+
+
+def _announce(agent: Agent, settings: config.Config, memory: int | None, *, has_own_settings: bool) -> Prepared:
+    network, own = Network.from_environment(agent.effective_env), settings if has_own_settings else None
+    hosts, folder = opened_hosts(settings.mitm.domains), supervisor.new_folder()
+    try:
+        project, compacts, window = str(agent.project), agent.compacts(), agent.window()
+        announced = Launch(agent.name, project, os.getpid(), network, own, memory, compacts, window, str(folder))
+        lease = Lease(announced, settings.port, hosts)
+        stored = supervisor.Stored(str(folder), lease.id, lease.port, announced, *agent.session_files())
+        stored.write()
+        command = agent.command(_route(lease, folder, hosts, passthrough=settings.passthrough))
         if not settings.passthrough:
             subscription.say_once(agent)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return Prepared(lease, stored, command)
+
+
+def _is_disk_full(error: BaseException | None) -> bool:
+    return error is not None and (getattr(error, "errno", None) in DISK_FULL or _is_disk_full(error.__cause__))
+
+
+def _run(agent: Agent, program: str, prepared: Prepared) -> int:
+    lease, stored, (args, variables) = prepared
+    _say(*agent.warnings)
+    try:
         pid = child.spawn([program, *args], environment.applied(agent.env, variables, agent.effective_env))
         lease.watch(give_up=lambda: child.end(pid))
         code = child.wait(pid)
+    finally:
+        successor = _hand_over(agent, stored)
     lease.ready()  # a proxy's failure to start is told only now that the agent has given the terminal back
     try:
-        tally = lease.release()
-        _say(summary.summary(agent, tally, failed=code > 0))
+        _say(summary.summary(agent, lease.release(successor), failed=code > 0))
     except ProxyError as error:
         _say(str(error))
     return code
+
+
+def _hand_over(agent: Agent, stored: supervisor.Stored) -> int | None:
+    """The pid of the launch's supervisor, if something goes on using the launch."""
+    folder = Path(stored.folder)
+    supervisor.remove_unused(folder.parent)
+    if not stored.is_outlived():
+        shutil.rmtree(folder, ignore_errors=True)
+        return None
+    with suppress(OSError):  # on a full disk the session still runs, though it could not start again later
+        agent.run_before_prompts(folder, supervisor.wake_command(folder))
+    return supervisor.start(stored).pid
 
 
 def _route(lease: Lease, folder: Path, hosts: Sequence[str], *, passthrough: bool) -> Route:
@@ -94,22 +145,6 @@ def _route(lease: Lease, folder: Path, hosts: Sequence[str], *, passthrough: boo
         hosts=hosts,
         passthrough=passthrough,
     )
-
-
-@contextmanager
-def _private_folder() -> Iterator[Path]:
-    """A folder for the length of this run. Those that killed launchers left behind are removed first."""
-    parent = paths.data_dir() / "launches"
-    parent.mkdir(mode=0o700, exist_ok=True)
-    folder = parent / str(os.getpid())
-    for other in parent.iterdir():
-        if other == folder or (other.name.isdecimal() and not psutil.pid_exists(int(other.name))):
-            shutil.rmtree(other, ignore_errors=True)
-    folder.mkdir(mode=0o700)
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _say(*lines: str | None) -> None:

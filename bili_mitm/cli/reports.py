@@ -1,13 +1,14 @@
 """The commands that work on the archive, whether or not a proxy runs."""
 
 import sys
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from bili_mitm import paths
 from bili_mitm.archive import Archive
 from bili_mitm.archive.ledger import Summary
-from bili_mitm.cli import tables, terminal
+from bili_mitm.cli import enclosing, tables, terminal
 from bili_mitm.errors import BiliError
 
 PROJECT_WIDTH = 20
@@ -48,9 +49,24 @@ def compact(named: str | None, instructions: str) -> None:
 
 
 def chosen(archive: Archive, named: str | None, verb: str) -> Summary:
-    """The conversation with this id or, without one, this folder's newest or else the newest of all."""
+    """The conversation with this id, or else the enclosing agent's, this folder's newest or the newest of all."""
+    if not named and (agent := enclosing.agent()):
+        return _of_agent(archive, agent, verb)
     only = archive.store.branch(archive.ledger.head(named)).conversation if named else None
     known = archive.ledger.conversations(only=only)
     if not known:
         raise BiliError(f"there is no conversation to {verb} yet.")
     return min(known, key=lambda row: (row.subagent, row.project != str(Path.cwd())))
+
+
+def _of_agent(archive: Archive, agent: enclosing.Enclosing, verb: str) -> Summary:
+    known = []
+    for name in agent.ids:
+        with suppress(BiliError):  # the agent does not go through bili, or the conversation was forgotten
+            known.append(chosen(archive, name, verb))
+    if not known:
+        raise BiliError(
+            terminal.plain(f"this command runs inside {agent.agent}, whose conversation bili has not seen yet. ")
+            + f"To {verb} another, give its id, which `bili sessions` lists."
+        )
+    return max(known, key=lambda row: (row.project == str(Path.cwd()), row.updated))

@@ -79,6 +79,7 @@ def proxy_rows(loaded: config.Loaded, flags: Mapping[str, object]) -> Iterator[R
         "passthrough": settings.passthrough,
         "mitm.domains": settings.mitm.domains,
         "maxHistoryBytes": settings.max_history_bytes,
+        "exclude": settings.exclude,
         "retention.maxAgeDays": settings.retention.max_age_days,
         "retention.maxBytes": settings.retention.max_bytes,
     }

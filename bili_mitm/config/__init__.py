@@ -74,6 +74,7 @@ class Config(Struct, frozen=True, rename="camel"):
     mitm: Mitm = Mitm()
     model_context_limit: int | None = None  # billion-context's older place for the window
     max_history_bytes: int = 16_000_000  # past this a launched agent is made to compact; 0: never
+    exclude: tuple[str, ...] = ()  # projects of which nothing is stored or rewritten
     retention: Retention = Retention()
     compress: Compress = Compress()
     providers: dict[str, ProviderSection] = field(default_factory=dict)

@@ -12,6 +12,7 @@ from launchers import jsonc
 NUMBER = re.compile(r"\s*([1-9]\d{0,2}(?:[,_ ]\d{3})+|\d+(?:\.\d+)?) ?([kmg]?)\s*", re.I)
 PROVIDER = re.compile(r"https?://[^/\s]\S*")
 HOST_NAME = re.compile(r"([a-z0-9]([a-z0-9-]*[a-z0-9])?\.)*[a-z]([a-z0-9-]*[a-z0-9])?")
+PROJECT = re.compile(r"~|~?/[^*]*|(?!\.\.?$)[^/*~][^/*]*")
 MODES = ("hybrid", "model", "engine")
 LEAST_WINDOW = 1000
 WINDOW, SHARE = "modelContextLimit", "modelContextShare"
@@ -57,6 +58,12 @@ def words(value: Any) -> str | None:
 def host_names(value: Any) -> list[str] | None:
     names = [(words(name) or "").lower() for name in (value if isinstance(value, list) else [value])]
     return names if all(map(HOST_NAME.fullmatch, names)) else None
+
+
+def projects(value: Any) -> list[str] | None:
+    """A relative path would mean another folder for each command."""
+    names = [words(name) or "." for name in (value if isinstance(value, list) else [value])]
+    return names if all(map(PROJECT.fullmatch, names)) else None
 
 
 class Rule(NamedTuple):
@@ -117,6 +124,7 @@ FILE: Section = {
     "mitm": MITM,
     WINDOW: TOKENS,
     "maxHistoryBytes": Rule(whole(0), 'a number of bytes, such as "16m", or 0 for no limit'),
+    "exclude": Rule(projects, 'whole paths or bare names, with no *, such as ["~/work/client", "payroll"]'),
     "retention": RETENTION,
     "compress": COMPRESS,
     "providers": Named(PROVIDER, {"compress": COMPRESS, "models": MODELS}),

@@ -9,7 +9,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -40,10 +41,15 @@ def listen(host: str, port: int, *, or_any_port: bool) -> socket.socket:
     return listener
 
 
+def turn_to_start() -> AbstractContextManager[int | None]:
+    """The start lock, if this process may start a proxy now."""
+    return try_lock(paths.data_dir() / "start.lock")
+
+
 @contextmanager
-def turn_to_start() -> Iterator[int | None]:
-    """The lock's descriptor, if this process may start a proxy now. The system frees it when its holders die."""
-    with open(paths.data_dir() / "start.lock", "ab", opener=_private) as lock:
+def try_lock(file: Path) -> Iterator[int | None]:
+    """The lock's descriptor, unless another process has it. The system frees it when its holders die."""
+    with open(file, "ab", opener=_private) as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -75,6 +75,7 @@ class Launch(Struct, frozen=True):
     memory: int | None = None  # the archive's branch that new conversations can search and open
     compacts: bool = True  # False: the user has switched the agent's own compaction off
     window: int = 0  # the one that the user has told the agent to assume, in place of its model's
+    folder: str = ""  # a launcher's private one, from which a supervisor can take the launch over
 
 
 class Tally(Struct):

@@ -27,9 +27,12 @@ class Lease:
     Any other proxy is left alone: it serves the launches that it has, and exits once it is idle.
     """
 
-    def __init__(self, launch: Launch, port: int, hosts: Sequence[str]) -> None:
-        """Does not wait for a proxy that it starts, which takes this port if it is free, and opens these hosts."""
-        self.id = os.urandom(16).hex()
+    def __init__(self, launch: Launch, port: int, hosts: Sequence[str], resumes: str = "") -> None:
+        """Does not wait for a proxy that it starts, which takes this port if it is free, and opens these hosts.
+
+        To resume the launch with a given id, it needs a proxy on this very port, and waits for it.
+        """
+        self.id, self.port = resumes or os.urandom(16).hex(), port
         self._path = f"/__bili/launches/{self.id}"
         self._launch = launch
         self.problems: list[str] = []
@@ -44,7 +47,7 @@ class Lease:
                 raise ProxyError(f"the proxy could not start: {error}") from error
             return Starting(listener, {self.id: self._launch_for(background=True)}, turn)
 
-        proxy = self._join(lambda record: suits(record, hosts), start)
+        proxy = self._rejoin() if resumes else self._join(lambda record: suits(record, hosts), start)
         if isinstance(proxy, Record):
             self.ca_file = proxy.ca_file
         self.port = proxy.port  # for good, since the agent knows no other
@@ -66,10 +69,16 @@ class Lease:
         """From now on, bring the proxy back whenever it dies. Calls `give_up` if it never comes up at all."""
         threading.Thread(target=self._watch, args=[give_up], daemon=True).start()
 
-    def release(self) -> Tally:
+    def release(self, successor: int | None = None) -> Tally:
+        """Ends the launch, or leaves it to the process with this pid. Gives its figures so far."""
         self._released.set()
         try:
-            tally = msgspec.json.decode(self.ready().call("DELETE", self._path, timeout=CALL_SECONDS), type=Tally)
+            proxy = self.ready()
+            if successor:
+                self._launch = msgspec.structs.replace(self._launch, pid=successor)
+                self._register(proxy)
+            figures = proxy.call("GET" if successor else "DELETE", self._path, timeout=CALL_SECONDS)
+            tally = msgspec.json.decode(figures, type=Tally)
         except (ProxyError, msgspec.DecodeError) as error:
             raise ProxyError("; ".join([f"no figures for this run: {error}", *self.problems])) from error
         tally.problems += self.problems
@@ -86,13 +95,16 @@ class Lease:
             if self.ready().process():
                 continue
             try:
-                proxy = self._join(lambda record: record.port == self.port, self._restart)
+                proxy = self._rejoin()
                 self._note("the proxy stopped and was restarted, so the figures cover only the time since")
                 self._proxy = proxy
                 pause = WATCH_SECONDS
             except (ProxyError, OSError) as error:
                 self._note(f"the proxy stopped and could not be restarted: {error}")
                 pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+
+    def _rejoin(self) -> Record:
+        return self._join(lambda record: record.port == self.port, self._restart)
 
     def _restart(self, turn: int | None) -> Record:
         try:
@@ -112,13 +124,16 @@ class Lease:
                         tried.add(record)
                         if not fits(record):
                             continue
-                        launch = msgspec.json.encode(self._launch_for(background=record.background))
                         with suppress(ProxyError):  # it is just exiting, or hangs
-                            record.call("PUT", self._path, launch, timeout=CALL_SECONDS)
+                            self._register(record)
                             return record
                 if turn is not None or time.monotonic() > deadline:
                     return start(turn)
             time.sleep(control.POLL_SECONDS)
+
+    def _register(self, record: Record) -> None:
+        launch = msgspec.json.encode(self._launch_for(background=record.background))
+        record.call("PUT", self._path, launch, timeout=CALL_SECONDS)
 
     def _launch_for(self, *, background: bool) -> Launch:
         if background and self._launch.config is None:  # its own settings are those of whichever launch started it

@@ -1,8 +1,9 @@
 """Each running proxy keeps a record in the data folder that says how to reach it."""
 
 import http.client
+import logging
 import os
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
@@ -13,6 +14,7 @@ from bili_mitm.daemon import build
 from bili_mitm.errors import BiliError
 
 HOST = "127.0.0.1"
+SPARE = "spare"
 CLOCK_SLACK = 2.0  # seconds: a process's start time is derived from the boot time, which the system rounds
 
 
@@ -67,30 +69,45 @@ def publish(*, port: int, secret: str, ca_file: Path | str, background: bool, ho
         process.pid, _start_time(process), port, secret, str(ca_file), __version__, build.stamp(), background, host
     )
     draft = _file(record.pid).with_suffix(".draft")
-    draft.touch(mode=0o600)
-    draft.write_bytes(msgspec.json.encode(record))
-    draft.replace(_file(record.pid))
+    try:
+        with suppress(FileNotFoundError):
+            (_folder() / SPARE).rename(draft)
+        draft.touch(mode=0o600)
+        with draft.open("r+b") as file:  # over the old bytes
+            file.write(msgspec.json.encode(record))
+            file.truncate()
+        draft.replace(_file(record.pid))
+    except OSError as error:  # the agent that has started this proxy is running already, and needs it
+        logging.getLogger(__name__).error("Other commands will not find this proxy: %s", error)
+        with suppress(OSError):
+            draft.unlink()
     return record
 
 
 def withdraw() -> None:
-    _file(os.getpid()).unlink(missing_ok=True)
+    _retire(_file(os.getpid()))
 
 
-def running() -> list[Record]:
-    """The live proxies, newest first. The records of dead ones are removed on the way."""
+def _retire(file: Path) -> None:
+    """The file is kept for the next proxy, which can write over it even when the disk is full."""
+    with suppress(OSError):
+        file.replace(file.with_name(SPARE))
+
+
+def running(*, tidy: bool = True) -> list[Record]:
+    """The live proxies, newest first. With `tidy`, the records of dead ones are removed on the way."""
     records = []
     for file in _folder().glob("*.json"):
         try:
             record = msgspec.json.decode(file.read_bytes(), type=Record)
         except (OSError, msgspec.DecodeError):  # just withdrawn, or written by a build that this one cannot read
-            if not (file.stem.isdecimal() and psutil.pid_exists(int(file.stem))):
+            if tidy and not (file.stem.isdecimal() and psutil.pid_exists(int(file.stem))):
                 file.unlink(missing_ok=True)
             continue
         if record.process():
             records.append(record)
-        else:
-            file.unlink(missing_ok=True)
+        elif tidy:
+            _retire(file)
     return sorted(records, key=lambda record: record.started, reverse=True)
 
 

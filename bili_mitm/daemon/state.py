@@ -13,6 +13,7 @@ class Launched(msgspec.Struct):
     project: str
     pid: int
     tally: Tally
+    conversation: str = ""  # the id of its latest
 
 
 class State(msgspec.Struct):

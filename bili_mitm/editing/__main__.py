@@ -4,18 +4,14 @@ import fcntl
 import sys
 from pathlib import Path
 
-from . import edits, files, journal
+from . import journal
 
 
 def main() -> None:
     file = Path(sys.argv[1])
     with file.with_suffix(".lock").open("a") as lock:  # an agent starts its hooks and its MCP server together
         fcntl.flock(lock, fcntl.LOCK_EX)
-        made = journal.read(file)
-        for edit in made:
-            files.write(edit.path, edits.undo(files.read(edit.path), edit))
-        journal.remove_folders(made)
-        file.unlink(missing_ok=True)
+        journal.undo(file)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from . import files
 from .edits import Edit, Entry
+from .edits import undo as undo_edit
 
 
 def read(journal: Path) -> list[Edit]:
@@ -27,6 +28,15 @@ def read(journal: Path) -> list[Edit]:
 
 def write(journal: Path, edits: Sequence[Edit]) -> None:
     files.write(journal, json.dumps({"home": str(_home(journal)), "edits": list(map(asdict, edits))}, indent=1))
+
+
+def undo(journal: Path) -> None:
+    """Takes back every change in it, and deletes it."""
+    made = read(journal)
+    for edit in made:
+        files.write(edit.path, undo_edit(files.read(edit.path), edit))
+    remove_folders(made)
+    journal.unlink(missing_ok=True)
 
 
 def remove_folders(edits: Sequence[Edit]) -> None:

@@ -14,12 +14,13 @@ from typing import Any
 import psutil
 
 from bili_mitm import config
+from bili_mitm.config import exclusions
 from bili_mitm.config.hosts import configured_hosts
 from bili_mitm.daemon import shared_port
 from bili_mitm.daemon.launch import Network
 from bili_mitm.daemon.lease import LONGEST_PAUSE_SECONDS, WATCH_SECONDS
 from bili_mitm.daemon.records import Record
-from bili_mitm.errors import BiliError
+from bili_mitm.errors import BiliError, ConfigError
 from bili_mitm.plugins import folders, runs
 from bili_mitm.tools import mcp
 from launchers.plugins import PLUGINS, Unfit
@@ -95,9 +96,18 @@ class Starter:
 
     def tools(self) -> None:
         """The MCP server alone. A run that is not archived gets no tools."""
-        is_bypassed = not self.is_launched and self.plugin.bypass(self.site)
-        is_useless = is_bypassed or self.is_observed or config.read().config.passthrough
-        _serve({"result": {"tools": []}} if is_useless else mcp.respond("tools/list", {}))
+        is_unarchived = self.is_observed if self.is_launched else self.plugin.bypass(self.site) or self._is_left_alone()
+        _serve({"result": {"tools": []}} if is_unarchived else mcp.respond("tools/list", {}))
+
+    def _is_left_alone(self) -> bool:
+        """By the plugin's config file. A launcher has its own, and a mistake is for the hooks to report."""
+        try:
+            settings = config.read().config
+        except ConfigError:
+            return False
+        return settings.passthrough or bool(
+            exclusions.match(settings.exclude, [self.plugin.project or str(Path.cwd())])
+        )
 
     def _watch(self, record: Record) -> None:
         """Brings the proxy back if it dies in the middle of a turn."""

@@ -150,6 +150,13 @@ def remove(plan: Plan) -> None:
     journal.remove_folders(plan.made)
 
 
+def remove_recorded(record: Path) -> None:
+    """A plugin in a config folder that the agent would not use from this shell."""
+    with _naming(record):
+        journal.undo(record)
+    shutil.rmtree(record.parent)
+
+
 def _ca_file(port: int) -> Path:
     if running := shared_port.proxy_on(port):
         return Path(running.ca_file)

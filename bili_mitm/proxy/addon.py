@@ -12,6 +12,7 @@ from mitmproxy.tls import TlsData
 from bili_mitm.daemon.launch import Network
 from bili_mitm.proxy import addresses, bypasses
 from bili_mitm.proxy.access.callers import Callers
+from bili_mitm.proxy.access.excluded import ExcludedProjects
 from bili_mitm.proxy.access.gate import Gate
 from bili_mitm.proxy.addresses import OwnAddress, Target
 from bili_mitm.proxy.launches import Launches
@@ -46,7 +47,8 @@ class Bili:
         self._relay = relay
         self._upstream = upstream
         self._gate = gate
-        self._services = services
+        self.services = services
+        self._excluded = ExcludedProjects()
 
     def is_read(self, address: Address) -> bool:
         return address[0].lower() in self._hosts or self._own.matches(*address)
@@ -87,21 +89,30 @@ class Bili:
         except Refusal as refusal:
             flow.response = refusal.response
 
-    def request(self, flow: http.HTTPFlow) -> None:
-        if request := flow.metadata.pop("model_request", None):
-            self._relay.take(flow, replace(request, body=flow.request.raw_content or b""), self._service(flow))
+    async def request(self, flow: http.HTTPFlow) -> None:
+        if "model_request" not in flow.metadata:
+            return
+        request, target = flow.metadata.pop("model_request")
+        request = replace(request, body=flow.request.raw_content or b"")
+        if await self._excluded.cover(request, flow.client_conn):
+            bypasses.excluded(request.caller.tally)
+            self._forward_to_provider(flow, target)
+        else:
+            self._relay.take(flow, request, self._service(flow))
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         assert flow.response
         flow.response.stream = observed.received if (observed := flow.metadata.get("observed")) else True
 
-    def response(self, flow: http.HTTPFlow) -> None:
+    async def response(self, flow: http.HTTPFlow) -> None:
         if (observed := flow.metadata.pop("observed", None)) and flow.response and flow.response.status_code == 200:
-            self._service(flow).observe(observed, flow.response)
+            request = replace(observed.request, body=observed.sent.data)
+            if not await self._excluded.cover(request, flow.client_conn):
+                self._service(flow).observe(observed, flow.response)
 
-    def error(self, flow: http.HTTPFlow) -> None:
+    async def error(self, flow: http.HTTPFlow) -> None:
         self._relay.forget(flow)
-        self.response(flow)  # a client may hang up as soon as it has the last event
+        await self.response(flow)  # a client may hang up as soon as it has the last event
 
     def _admit(self, flow: http.HTTPFlow) -> None:
         tenant = flow.metadata["tenant"] = self._gate.admit(flow)
@@ -158,7 +169,7 @@ class Bili:
         elif int(flow.request.headers.get("Content-Length", 0)) > bodies.MOST_BYTES:
             self._relay.refuse_as_too_large(flow)
         else:
-            flow.metadata["model_request"] = request
+            flow.metadata["model_request"] = request, target
 
     def _model_request(self, flow: http.HTTPFlow, target: Target) -> ModelRequest:
         """As yet without its body."""
@@ -172,7 +183,7 @@ class Bili:
         return ModelRequest(target.url, headers, b"", send, caller)
 
     def _service(self, flow: http.HTTPFlow) -> Service:
-        return self._services.of(flow.metadata["tenant"])
+        return self.services.of(flow.metadata["tenant"])
 
     def _forward_to_provider(self, flow: http.HTTPFlow, target: Target) -> None:
         for name in list(filter(is_for_bili, flow.request.headers)):

@@ -52,7 +52,8 @@ class Admin:
         app.router.add_get("/stats", self.stats)
         app.router.add_get("/launches", self.list_launches)
         app.router.add_put("/launches/{id}", self.add_launch)
-        app.router.add_delete("/launches/{id}", self.remove_launch)
+        app.router.add_get("/launches/{id}", self.tally_of_launch)
+        app.router.add_delete("/launches/{id}", self.tally_of_launch)
         app.router.add_post("/tool", self.call_tool)
         app.router.add_get("/", self._page.file)
         app.router.add_get(f"/static/{{name:{FILE_NAME}}}", self._page.file)
@@ -82,15 +83,17 @@ class Admin:
         return _json(msgspec.structs.asdict(service.total) | own | {"spending": spending})
 
     async def list_launches(self, _: web.Request) -> web.Response:
-        shown = ("agent", "project", "pid", "tally")
+        shown = ("agent", "project", "pid", "tally", "conversation")
         return _json([{name: getattr(caller, name) for name in shown} for caller in self._launches.live()])
 
     async def add_launch(self, request: web.Request) -> web.Response:
         self._launches.add(request.match_info["id"], await _read(request, Launch))
         return _json({"ok": True})
 
-    async def remove_launch(self, request: web.Request) -> web.Response:
-        caller = self._launches.remove(request.match_info["id"])
+    async def tally_of_launch(self, request: web.Request) -> web.Response:
+        """DELETE also ends the launch."""
+        find = self._launches.remove if request.method == "DELETE" else self._launches.get
+        caller = find(request.match_info["id"])
         if caller and caller.tally.requests:
             await self._services.of(USER).catch_up()
         return _json(caller.tally) if caller else _json({"error": "no such launch"}, status=404)

@@ -7,6 +7,7 @@ from bili_mitm.proxy.addresses import Target
 from bili_mitm.proxy.launches import report
 
 MOST_HOSTS = 40
+EXCLUDED = "requests from a project that the config excludes passed unchanged"
 OTHER_APIS = {
     re.compile(r"/api/chat$"): "Ollama's own API, and passed it on. Use the server's address that ends in /v1",
     re.compile(r":(streamR|r)awPredict$"): "Claude on Vertex, and passed it on",
@@ -30,3 +31,9 @@ def distrusted(tally: Tally, host: str) -> None:
         "if it has its own, give it a base URL under `bili start`"
     )
     report([tally], [problem])
+
+
+def excluded(tally: Tally) -> None:
+    """The user has asked for this, so it is not logged."""
+    if EXCLUDED not in tally.problems:
+        tally.problems.append(EXCLUDED)

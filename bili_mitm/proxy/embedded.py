@@ -83,23 +83,23 @@ class Embedded:
             await self._gate.client_connected(client)
         return is_own or self._gate.is_user(client)
 
-    def request(self, flow: http.HTTPFlow) -> None:
+    async def request(self, flow: http.HTTPFlow) -> None:
         if ORIGINAL in flow.metadata:
             flow.metadata[ORIGINAL].raw_content = flow.request.raw_content
-            self._bili.request(flow)
+            await self._bili.request(flow)
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         if ORIGINAL in flow.metadata:
             self._bili.responseheaders(flow)
 
-    def response(self, flow: http.HTTPFlow) -> None:
+    async def response(self, flow: http.HTTPFlow) -> None:
         if ORIGINAL in flow.metadata:
-            self._bili.response(flow)
+            await self._bili.response(flow)
             _give_back(flow)
 
-    def error(self, flow: http.HTTPFlow) -> None:
+    async def error(self, flow: http.HTTPFlow) -> None:
         if ORIGINAL in flow.metadata:
-            self._bili.error(flow)
+            await self._bili.error(flow)
             _give_back(flow)
 
 

@@ -11,6 +11,7 @@ from mitmproxy.connection import Client
 
 from bili_mitm.errors import ConfigError
 from bili_mitm.proxy.launches import Launches
+from bili_mitm.proxy.turns.services import Services
 
 
 def idle_seconds() -> float:
@@ -27,7 +28,8 @@ def idle_seconds() -> float:
 class Idle:
     """An addon. An open tunnel or WebSocket counts as a request in flight; a connection kept alive does not."""
 
-    def __init__(self, launches: Launches, seconds: float) -> None:
+    def __init__(self, launches: Launches, services: Services, seconds: float) -> None:
+        self._services = services
         self._launches = launches
         self._seconds = seconds
         self._last_use = time.monotonic()
@@ -61,7 +63,8 @@ class Idle:
     async def _watch(self) -> None:
         while True:
             await asyncio.sleep(min(max(self._seconds / 4, 0.05), 5))
-            if self._launches.live() or any(self._in_flight.values()) or self._launches.are_expected():
+            is_working = any(self._in_flight.values()) or self._services.busy  # a summary may outlast its agent
+            if self._launches.live() or is_working or self._launches.are_expected():
                 self._last_use = time.monotonic()
             elif time.monotonic() - self._last_use >= self._seconds:
                 ctx.master.shutdown()  # type: ignore[no-untyped-call]

@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
@@ -10,7 +12,7 @@ from msgspec import structs
 
 from bili_mitm import paths
 from bili_mitm.config import Config
-from bili_mitm.daemon import shared_port
+from bili_mitm.daemon import shared_port, supervisor
 from bili_mitm.daemon.launch import Launch, Network, Tally
 from bili_mitm.proxy.addresses import OwnAddress
 
@@ -32,6 +34,7 @@ class Caller:
     memory: int | None = None
     window: int = 0
     conversation: str = ""  # that of its latest turn, a subagent's aside: the one that a command in its shell means
+    folder: str = ""  # its launcher's private one
 
 
 class Launches:
@@ -44,21 +47,26 @@ class Launches:
         self._network = self._outward(network)
 
     def add(self, launch_id: str, launch: Launch) -> None:
-        """Announcing a launch again keeps its tally."""
-        config = launch.config or self._config
+        """Announcing a launch again keeps its tally and its conversation."""
+        config, before = launch.config or self._config, self.caller(launch_id)
         self._callers[launch_id] = Caller(
             self._outward(launch.network),
             config if launch.compacts else structs.replace(config, max_history_bytes=0),
-            self.caller(launch_id).tally,
+            before.tally,
             launch.agent,
             launch.project,
             launch.pid,
             launch.memory,
             launch.window,
+            before.conversation,
+            launch.folder,
         )
 
     def __contains__(self, launch_id: str) -> bool:
         return launch_id in self._callers
+
+    def get(self, launch_id: str) -> Caller | None:
+        return self._callers.get(launch_id)
 
     def remove(self, launch_id: str) -> Caller | None:
         return self._callers.pop(launch_id, None)
@@ -68,7 +76,12 @@ class Launches:
         return self._callers.get(launch_id or "") or Caller(self._network, self._config)
 
     def live(self) -> list[Caller]:
-        """Forgets the launches whose launcher died without a word."""
+        """Forgets the launches whose launcher died without a word, unless a supervisor finds their agent running."""
+        for caller in self._callers.values():
+            if caller.folder and not _is_running(caller.pid):
+                stored, caller.folder = supervisor.Stored.read(Path(caller.folder)), ""
+                with suppress(OSError):
+                    caller.pid = supervisor.start(stored).pid if stored else caller.pid
         self._callers = {key: caller for key, caller in self._callers.items() if _is_running(caller.pid)}
         return list(self._callers.values())
 

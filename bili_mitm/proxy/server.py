@@ -9,6 +9,8 @@ import signal
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
 
 from mitmproxy.addons.proxyserver import Proxyserver
 from mitmproxy.master import Master
@@ -17,13 +19,14 @@ from mitmproxy.proxy.mode_servers import RegularInstance
 from mitmproxy.utils import asyncio_utils
 
 import certs
-from bili_mitm import __version__
+from bili_mitm import __version__, paths
 from bili_mitm.config import Config
 from bili_mitm.config.hosts import opened_hosts
 from bili_mitm.daemon import access_tokens, ca, control, records
 from bili_mitm.daemon.handover import Handover
 from bili_mitm.daemon.launch import Network
 from bili_mitm.errors import BiliError
+from bili_mitm.forgetting import retention
 from bili_mitm.proxy import logs
 from bili_mitm.proxy.access.callers import RestartGrace
 from bili_mitm.proxy.access.plugin_launches import PluginLaunches
@@ -74,7 +77,7 @@ async def _serve(
     secret = secrets.token_urlsafe(32)
     async with AsyncExitStack() as stack:
         gate, bili = await stack.enter_async_context(assembled(own, launches, secret, hosts))
-        idle = [Idle(launches, idle_seconds())] if background else []
+        idle = [Idle(launches, bili.services, idle_seconds())] if background else []
         early = [PluginLaunches(launches), *([RestartGrace(launches)] if handover and handover.resumes else [])]
         master, accept = _mitmproxy(NextLayer(bili.is_read), Tls(authority, bili.network_of), gate, *early, bili, *idle)
         port = await master.event_loop.create_server(
@@ -90,11 +93,20 @@ async def _serve(
         stack.callback(records.withdraw)
         if handover:
             handover.complete(record)
+        pruning = retention.enforce(config.retention, partial(_in_use, launches, paths.data_dir()))
+        stack.callback(asyncio.create_task(pruning).cancel)
         _announce(own, authority, background=background)
         if config.mitm.domains and not background and not ca.reinstall_warning(authority):
             print(f"  Also opening:   {', '.join(config.mitm.domains)}. No reinstall of the CA is needed.", flush=True)
         await master.run()
     logger.info("Stopped")
+
+
+def _in_use(launches: Launches, data_dir: Path) -> list[retention.InUse]:
+    """Each archive, with what running agents need of it."""
+    live = launches.live()
+    own = retention.InUse(str(data_dir), [c.conversation for c in live], [c.memory for c in live if c.memory])
+    return [own, *(retention.InUse(str(access_tokens.folder(name))) for name in access_tokens.names())]
 
 
 def _mitmproxy(*addons: object) -> tuple[Master, Callable[[asyncio.StreamReader, asyncio.StreamWriter], None]]:

@@ -114,7 +114,7 @@ class Plugin(ABC):
     @property
     def project(self) -> str:
         """Empty if only the requests can tell."""
-        return str(self.agent.cwd)
+        return str(self.agent.project)
 
     def bypass(self, site: Site) -> str:
         """Why this run's requests will not reach the proxy, if that can be told."""

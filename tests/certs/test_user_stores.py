@@ -139,3 +139,13 @@ def test_under_wsl_the_windows_store_is_given_a_windows_path(user):
     assert "certutil.exe -user -addstore Root //wsl/" in user.ca("install", "--store", "windows", "--yes")
     user.ca("uninstall", "--store", "windows", "--yes")
     assert (user.home / "roots").read_text() == ""
+
+
+def test_uninstalling_bili_takes_the_ca_out_before_its_files_go(user, databases):
+    before = [listing(user, database) for database in databases]
+    user.ca("install", *NSS)
+
+    user.run(BILI, "uninstall", "--yes", "--data")
+
+    assert [listing(user, database) for database in databases] == before
+    assert not (user.home / "data").exists()

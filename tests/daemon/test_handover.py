@@ -92,6 +92,7 @@ def test_after_a_crash_a_request_waits_for_its_launch_to_register_again(machine,
 
 
 def test_when_the_proxy_cannot_start_the_agent_is_ended_and_the_user_told_why(machine):
+    machine.skip_subscription_notices()
     machine.install("gemini", "trap 'echo asked' TERM; read line; read line")
 
     run = machine.start("gemini", env={"BILI_IDLE_SECONDS": "soon"})

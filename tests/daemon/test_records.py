@@ -56,7 +56,7 @@ def test_the_record_of_a_killed_proxy_is_removed(folder, stubborn_proxy):
     stubborn_proxy.wait()
 
     assert records.running() == []
-    assert list(folder.iterdir()) == []
+    assert [file.name for file in folder.iterdir()] == [records.SPARE]
 
 
 def test_a_process_that_was_given_a_dead_proxys_pid_is_no_proxy(folder):

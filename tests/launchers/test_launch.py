@@ -2,12 +2,15 @@
 
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.daemon.machine import eventually
 
 
 def test_arguments_folder_and_environment_reach_the_agent_as_given(machine):
@@ -57,11 +60,13 @@ def test_bili_ends_as_the_agent_did_after_one_line(machine, order, status):
     assert run.returncode == status
 
 
-def test_the_subscription_notice_comes_once_before_the_agent_starts_unless_nothing_is_changed(machine):
+def test_the_subscription_notice_comes_once_before_the_agent_starts_unless_nothing_is_changed(machine, tmp_path):
     (machine.data / "subscription.claude.noticed").unlink()
-    machine.install("claude", "echo started >&2")
+    (program := tmp_path / "claude").write_text("#!/bin/sh\necho started >&2\n")
+    program.chmod(0o755)
 
-    observed, first, second = (machine.start(*words, "claude").finish() for words in (["--passthrough"], [], []))
+    runs = (machine.start(*words, "claude", env={"PATH": str(tmp_path)}) for words in (["--passthrough"], [], []))
+    observed, first, second = (run.finish() for run in runs)
 
     notice = first.partition("started")[0]
     assert "billing block" in notice and "terms is unknown" in notice and "`bili --passthrough claude`" in notice
@@ -110,7 +115,7 @@ def test_the_files_of_a_killed_launcher_go_with_the_next_launch(machine):
 
     machine.launch("claude").finish()
 
-    assert not folder.exists()
+    eventually(lambda: not folder.exists())
 
 
 def test_a_bili_inside_an_agent_starts_from_the_users_own_variables(machine):
@@ -149,6 +154,32 @@ def test_a_fault_that_the_user_can_mend_is_one_line(machine, env, message):
     assert line.startswith("bili: ")
     assert message in line
     assert run.returncode == 1
+
+
+@pytest.mark.parametrize("words", [["claude"], ["run", "--", "other"], ["opencode", "secret/src"]])
+def test_in_an_excluded_project_the_agent_runs_untouched(machine, tmp_path, words):
+    excluded = machine.root / "secret" if "opencode" in words else machine.root
+    (file := tmp_path / "config.json").write_text(json.dumps({"exclude": [str(excluded)]}))
+
+    run = machine.launch(*words, env={"BILI_CONFIG_FILE": str(file)})
+
+    assert "HTTPS_PROXY" not in run.agent["env"]
+    assert f"the config excludes {excluded}" in run.finish()
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_on_a_full_disk_the_agent_runs_without_bili(machine, tmp_path, is_first):
+    def no_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    run = machine.launch("claude", "-p", env={"BILI_DATA_DIR": str(tmp_path)} if is_first else {}, preexec_fn=no_room)
+
+    assert run.agent["args"] == ["-p"] and "HTTPS_PROXY" not in run.agent["env"]
+    assert "the disk is full" in run.finish() and run.returncode == 0
+
+
+def test_a_second_attach_is_refused(machine):
+    assert "only once" in machine.start("--attach", "a", "--attach=b", "claude").finish()
 
 
 def test_a_launch_loads_none_of_the_heavy_libraries():

@@ -71,3 +71,12 @@ def test_the_prompt_is_held_back_while_another_program_has_the_port(script):
         _, said = hook.communicate("{}")
 
     assert hook.returncode == 2 and "another program has port" in said
+
+
+@pytest.mark.parametrize(("settings", "tools"), [("{,", 4), ('{"exclude": ["~"]}', 0), ('{"passthrough": true}', 0)])
+def test_tools_are_offered_despite_a_broken_config_but_not_where_nothing_is_stored(machine, script, settings, tools):
+    machine.config.write_text(settings)
+
+    answer, _ = script("tools").communicate(json.dumps({"id": 1, "method": "tools/list"}))
+
+    assert len(json.loads(answer)["result"]["tools"]) == tools

@@ -19,7 +19,7 @@ Conversation = Annotated[
     str | None,
     typer.Argument(
         metavar="ID",
-        help="From `bili sessions`. Default: this folder's newest.",
+        help="From `bili sessions`. Default: the agent's that runs this, or this folder's newest.",
         autocompletion=completions.conversations,
     ),
 ]

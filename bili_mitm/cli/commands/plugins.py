@@ -1,4 +1,4 @@
-"""Commands that make an agent's plain command use bili."""
+"""Commands that make an agent's plain command use bili, and the one that takes bili off the machine."""
 
 from enum import StrEnum, auto
 from typing import Annotated
@@ -84,3 +84,20 @@ def service_status(json: Json = False) -> None:
         terminal.print_json(health.of_service())
     else:
         plugins.report([health.of_service()])
+
+
+@app.command()
+def uninstall(
+    data: Annotated[
+        bool | None, typer.Option("--data/--keep-data", help="Delete every conversation too. Default: ask.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Without --data, the data stays.")] = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Take bili out of agents, services and trust stores.
+
+    It says what will go, and asks first.
+    """
+    from bili_mitm.cli import uninstall
+
+    uninstall.run(agreed=yes, data=data, dry_run=dry_run)

@@ -18,14 +18,13 @@ from bili_mitm.daemon.launch import Launch, Network
 from bili_mitm.errors import BiliError, ConfigError
 from bili_mitm.plugins import runs
 from bili_mitm.proxy.access.callers import password_in
+from bili_mitm.proxy.access.excluded import PROJECT_HEADER
 from bili_mitm.proxy.access.peers import Peers
 from bili_mitm.proxy.addresses import label_in
 from bili_mitm.proxy.launches import Launches
 from launchers.plugins import LABEL, PLUGINS, Plugin
 
 logger = logging.getLogger(__name__)
-
-PROJECT = "x-bili-project"  # from an agent that serves several in one process
 
 
 class Found(NamedTuple):
@@ -55,7 +54,7 @@ class PluginLaunches:
                 flow.kill()  # type: ignore[no-untyped-call]
                 return
         plugin, launch = self._found[client]
-        launch = structs.replace(launch, project=unquote(request.headers.get(PROJECT, "")) or launch.project)
+        launch = structs.replace(launch, project=unquote(request.headers.get(PROJECT_HEADER, "")) or launch.project)
         launch_id = f"{label}-{launch.pid}-{hash(launch.project):x}"
         self._launches.add(launch_id, launch)
         if in_path:

@@ -41,6 +41,7 @@ def test_a_launch_announced_again_keeps_its_tally_and_is_listed_without_its_netw
         client.post(f"/bili/~again/{origin.url}/v1/messages", json={})
     proxy.admin.put("/launches/again", json=LAUNCH)
     (listed,) = [launch for launch in proxy.admin.get("/launches").json() if launch["project"] == "/listed"]
+    assert listed.pop("conversation") == ""
     assert listed == {"agent": "codex", "project": "/listed", "pid": os.getpid(), "tally": proxy.finish("again")}
     assert listed["tally"]["requests"] == 1
     assert proxy.admin.delete("/launches/again").status_code == 404

@@ -1,3 +1,0 @@
-from bili_mitm.config.notices import notices
-
-__all__ = ["notices"]
