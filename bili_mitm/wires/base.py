@@ -5,10 +5,10 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from typing import Any, ClassVar
 
 from bili_mitm import wording
+from bili_mitm.agents.profile import Purpose as Purpose
 from bili_mitm.items import Answer, Item, Kind, Part
 from bili_mitm.wires import rawjson
 from bili_mitm.wires.rawjson import Json, Raw
@@ -17,15 +17,6 @@ from bili_mitm.wording import Tool, names
 
 ANSWER_TOKENS = 16_000  # for the answer to a question of bili's, thinking included
 MOST_TOOLS = 128  # in a request to OpenAI, Azure, Copilot, Groq or Gemini
-
-
-class Purpose(Enum):
-    TURN = auto()  # a step of the main agent or of a subagent
-    ASIDE = auto()  # the history and a question, which the conversation will not keep
-    COMPACTION = auto()  # the client asks for a summary to restart its history from
-    TRANSCRIPT = auto()  # the same, with the history written out as one message
-    COUNT = auto()  # asks only for the number of tokens
-    OTHER = auto()  # a title, a router's choice, a history held by the provider: passed on untouched
 
 
 @dataclass(frozen=True)

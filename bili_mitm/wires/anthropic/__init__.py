@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from bili_mitm import wording
+from bili_mitm import agents, wording
+from bili_mitm.agents import claude_code
 from bili_mitm.items import Answer, Item, Kind, Part
 from bili_mitm.wires import quotes, rawjson
 from bili_mitm.wires.anthropic.cache import front_for_an_hour, lasts_an_hour, markers, spare_marker
@@ -16,10 +17,8 @@ from bili_mitm.wires.rawjson import Json, Raw
 from bili_mitm.wires.sse import ServerSentEvents
 from bili_mitm.wording import Tool
 
-BILLING = "x-anthropic-billing-header"
 ROLE_FIRST = re.compile(rb'\{"role":"(\w+)"')  # as most clients write it
 THINKING = ("thinking", "redacted_thinking", "connector_text")  # the blocks that are bound to all before them
-COMPACTION = re.compile(r"CRITICAL: Respond with TEXT ONLY|Your task is to create a detailed summary of (the|this)")
 ERROR_TYPES = {
     401: "authentication_error",
     402: "billing_error",
@@ -63,7 +62,7 @@ class Anthropic(Wire):
             raise Declined(NO_THREADS)
         items = rawjson.elements_if_any(fields.get("messages"))
         tools = frozenset(tool.get("name", "") for tool in tool_list(fields.get("tools")))
-        session, agent = headers.get("x-claude-code-session-id", ""), headers.get("x-claude-code-agent-id", "")
+        session = agents.session(self.name, headers)
         model = rawjson.load(fields.get("model")) or ""
         return Request(
             fields,
@@ -77,8 +76,8 @@ class Anthropic(Wire):
             quotes_as_calls=not quotes.needs_thinking(url, model),
             safeguards=bool(rawjson.elements_if_any(fields.get("safeguards"))),
             mcp_call=mcp_call(tools),
-            hint=f"{session}/{agent}" if agent else session,
-            parent_hint=session if agent else "",
+            hint=session.id,
+            parent_hint=session.parent,
             cache_for_an_hour=lasts_an_hour(markers(fields, items[-2:])[-1:]),
             keepalive=b'event: ping\ndata: {"type": "ping"}\n\n',
             subscription=is_subscription(url, headers),
@@ -87,15 +86,12 @@ class Anthropic(Wire):
     def _purpose(self, url: str, headers: Mapping[str, str], items: list[Raw], tools: frozenset[str]) -> Purpose:
         if "/count_tokens" in url:
             return Purpose.COUNT
-        said = headers.get("x-claude-code-request-class")
-        if said == "compaction":
-            return Purpose.COMPACTION
-        if said == "auxiliary":
-            return Purpose.ASIDE if tools else Purpose.OTHER
+        if said := agents.purpose(self.name, headers):
+            return Purpose.OTHER if said is Purpose.ASIDE and not tools else said
         # Through a gateway Claude Code sends no class, so its wording has to tell.
-        if not said and len(items) > 1 and b"detailed summary" in bytes(items[-1]):
+        if len(items) > 1 and b"detailed summary" in bytes(items[-1]):
             prompts = self.item(items[-1]).of(Kind.PROMPT)
-            if prompts and COMPACTION.match(prompts[-1].text):
+            if prompts and claude_code.COMPACTION.match(prompts[-1].text):
                 return Purpose.COMPACTION
         return Purpose.TURN
 
@@ -139,7 +135,7 @@ class Anthropic(Wire):
     def question(self, request: Request, url: str, model: str, system: str, texts: Sequence[str]) -> tuple[str, bytes]:
         theirs = blocks_of(rawjson.load(request.fields.get("system")))
         # Claude Code's billing block, and the line after it that names the client, stay as they are.
-        identity = theirs[:2] if theirs and theirs[0].get("text", "").startswith(BILLING) else []
+        identity = theirs[:2] if theirs and theirs[0].get("text", "").startswith(claude_code.BILLING) else []
         own = {
             "model": model,
             "max_tokens": min(ANSWER_TOKENS, max(rawjson.load(request.fields.get("max_tokens")) or 0, 4096)),

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
+from bili_mitm.agents import gemini_cli
 from bili_mitm.items import Answer, Item, Kind, Part
 from bili_mitm.wires import quotes, rawjson
 from bili_mitm.wires.base import Purpose, Reply, Request, Wire, has_room, mcp_call, only, tool_list
@@ -17,7 +18,6 @@ from bili_mitm.wires.sse import ServerSentEvents
 from bili_mitm.wording import Tool
 
 MODEL_IN_PATH = re.compile(r"/models/([^/:]+):")
-COMPACTION = b"You are a specialized system component responsible for distilling"
 
 
 def inner(fields: dict[str, Raw]) -> dict[str, Raw]:
@@ -70,6 +70,8 @@ class Gemini(Wire):
         is_plain = member(settings, "responseMimeType") in (None, "", "text/plain")
         can_be_joined = (not stream or "alt=sse" in url) and (member(settings, "candidateCount") or 1) == 1
         named = MODEL_IN_PATH.search(url)
+        session_id = str(rawjson.load(request.get("session_id")) or "")
+        session = gemini_cli.session(session_id, str(rawjson.load(fields.get("user_prompt_id"))), tools)
         return Request(
             fields,
             items,
@@ -80,8 +82,8 @@ class Gemini(Wire):
             tools=tools,
             takes_tools=purpose is Purpose.TURN and fits_functions and is_plain and can_be_joined,
             mcp_call=mcp_call(tools),
-            hint=self._hint(fields, request, tools),
-            parent_hint=(rawjson.load(request.get("session_id")) or "") if "complete_task" in tools else "",
+            hint=session.id,
+            parent_hint=session.parent,
             keepalive=b"\n",  # a comment would break Gemini CLI's stream
             subscription="request" in fields or is_subscription(url, headers),
         )
@@ -90,17 +92,11 @@ class Gemini(Wire):
         self, headers: Mapping[str, str], request: dict[str, Raw], items: list[Raw], *, stream: bool
     ) -> Purpose:
         system = member(request, "systemInstruction")
-        if system and COMPACTION in bytes(system[:300]):
+        if system and gemini_cli.COMPACTION in bytes(system[:300]):
             return Purpose.COMPACTION
-        is_errand = not stream and "GeminiCLI" in headers.get("user-agent", "")  # it streams all its turns
-        return Purpose.OTHER if is_errand or not items or member(request, "cachedContent") else Purpose.TURN
-
-    def _hint(self, fields: dict[str, Raw], request: dict[str, Raw], tools: frozenset[str]) -> str:
-        """Only a login has a session id. Subagents share it, but their prompt ids begin with one of their own."""
-        session = rawjson.load(request.get("session_id")) or ""
-        if session and "complete_task" in tools:
-            return f"{session}/{str(rawjson.load(fields.get('user_prompt_id'))).partition('#')[0]}"
-        return str(session)
+        # Gemini CLI streams all its turns.
+        is_side_request = not stream and gemini_cli.USER_AGENT in headers.get("user-agent", "")
+        return Purpose.OTHER if is_side_request or not items or member(request, "cachedContent") else Purpose.TURN
 
     def item(self, raw: Raw) -> Item:
         return read_item(raw)

@@ -1,10 +1,10 @@
 """OpenAI's Responses API, and what Codex puts in it."""
 
-import html
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from bili_mitm import agents
+from bili_mitm.agents import codex
 from bili_mitm.items import Answer, Item, Part
 from bili_mitm.wires import quotes, rawjson
 from bili_mitm.wires.base import Purpose, Reply, Request, Wire, has_room, mcp_call, only, tool_list
@@ -17,15 +17,7 @@ from bili_mitm.wires.responses.reply import ResponsesReply
 from bili_mitm.wires.sse import ServerSentEvents
 from bili_mitm.wording import Tool
 
-# Codex does not list MCP tools. A developer message names their namespace, and the model calls them from a script.
-DEFERRED_MCP = re.compile(rb"Deferred tool namespaces:(?:(?!Deferred tool namespaces:)[^\"])*?- mcp__bili\b")
-DEVELOPER = re.compile(rb'"role":\s*"developer"')
-FOLDER = re.compile(rb'<environment_context>[^"]*?<cwd>((?:[^"\\<]|\\.)*)</cwd>')
-OPENING = 12  # items, among which Codex describes its environment
-CODEX_KEEPALIVE = b'event: keepalive\ndata: {"type": "keepalive"}\n\n'
-CALL_IN_EXEC = "text(await tools.mcp__bili__{tool}({arguments})) inside exec"
-CALL_AFTER_SEARCH = "{tool}({arguments}) in the mcp__bili namespace, which tool_search loads"
-DEFERRED_NAMES = {CALL_IN_EXEC: "exec", CALL_AFTER_SEARCH: f"mcp__bili.{quotes.TOOL}"}
+DEFERRED_NAMES = {codex.CALL_IN_EXEC: "exec", codex.CALL_AFTER_SEARCH: f"mcp__bili.{quotes.TOOL}"}
 
 
 def names(tools: list[Json], prefix: str = "") -> frozenset[str]:
@@ -67,7 +59,7 @@ def call_of(quote: QuoteCall) -> Json:
     """It has no `id`, for which the provider would want the reasoning that led to it."""
     arguments = rawjson.dump(quote.arguments).decode()
     if quote.name == "exec":
-        script = CALL_IN_EXEC.removesuffix(" inside exec").format(tool=quotes.TOOL, arguments=arguments)
+        script = codex.CALL_IN_EXEC.removesuffix(" inside exec").format(tool=quotes.TOOL, arguments=arguments)
         return {"type": "custom_tool_call", "call_id": quote.id, "name": "exec", "input": script}
     namespace, _, name = quote.name.rpartition(".")
     call = {"type": "function_call", "call_id": quote.id, "name": name, "arguments": arguments}
@@ -85,6 +77,7 @@ class Responses(Wire):
         items = rawjson.elements_if_any(fields.get("input"))
         tools = names(tool_list((lite_tools(items) or fields).get("tools")))
         model = rawjson.load(fields.get("model")) or ""
+        session = agents.session(self.name, headers)
         return Request(
             fields,
             items,
@@ -95,33 +88,25 @@ class Responses(Wire):
             tools=tools,
             takes_tools=takes_tools(fields) and has_room(len(tools)) and "/responses/compact" not in url,
             quotes_as_calls=not quotes.needs_thinking(url, model),
-            mcp_call=mcp_call(tools) or self._deferred_call(items, tools),
-            hint=headers.get("thread-id", ""),
-            parent_hint=headers.get("x-codex-parent-thread-id", ""),
+            mcp_call=mcp_call(tools) or codex.deferred_call(items, tools),
+            hint=session.id,
+            parent_hint=session.parent,
             # Codex counts only events. OpenAI's SDKs take no event before the first that they know.
-            keepalive=CODEX_KEEPALIVE if "x-codex-turn-metadata" in headers else Request.keepalive,
+            keepalive=codex.KEEPALIVE if codex.TURN_METADATA in headers else Request.keepalive,
             continues=rawjson.load(fields.get("previous_response_id")) or "",
             subscription=is_subscription(url, headers),
         )
 
     def _purpose(self, url: str, headers: Mapping[str, str], fields: dict[str, Raw], items: list[Raw]) -> Purpose:
-        about = json.loads(headers.get("x-codex-turn-metadata", "{}"))
+        said = agents.purpose(self.name, headers)
         held_by_provider = any(rawjson.load(fields.get(name)) for name in ("previous_response_id", "conversation"))
-        if not items or held_by_provider or about.get("thread_source") == "thread_title":
+        if not items or held_by_provider or said is Purpose.OTHER:
             return Purpose.OTHER
         triggered = rawjson.load(rawjson.fields(items[-1]).get("type")) == "compaction_trigger"
-        if triggered or about.get("request_kind") == "compaction" or "/responses/compact" in url:
-            return Purpose.COMPACTION
-        return Purpose.OTHER if about.get("request_kind") == "prewarm" else Purpose.TURN
-
-    def _deferred_call(self, items: list[Raw], tools: frozenset[str]) -> str:
-        if any(DEVELOPER.search(item[:200]) and DEFERRED_MCP.search(item) for item in items):
-            return CALL_IN_EXEC if "exec" in tools else CALL_AFTER_SEARCH
-        return ""
+        return Purpose.COMPACTION if triggered or "/responses/compact" in url else said or Purpose.TURN
 
     def folder(self, request: Request) -> str:
-        found = next(filter(None, map(FOLDER.search, request.items[:OPENING])), None)
-        return html.unescape(json.loads(b'"%b"' % found[1])) if found else ""
+        return codex.folder(request.items)
 
     def item(self, raw: Raw) -> Item:
         return read_item(raw)
