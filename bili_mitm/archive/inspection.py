@@ -26,7 +26,8 @@ def inspect(path: Path, *, whole: bool) -> Inspection:
 
         version = sqlite.schema_version(rows)
         broken = fulltext.broken_shards(connection) if whole and version == schema.VERSION else []
-        if whole and not sqlite.pages_are_sound(rows):
+        parts = [*schema.metadata.tables] if broken else [None]  # a broken shard can stop the check of the whole file
+        if whole and not all(sqlite.pages_are_sound(rows, part) for part in parts):
             fault = sqlite3.DatabaseError("database disk image is malformed")
             fault.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
             raise fault

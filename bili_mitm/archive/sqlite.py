@@ -101,9 +101,10 @@ def rewrite(rows: Rows) -> None:
     rows("VACUUM")
 
 
-def pages_are_sound(rows: Rows) -> bool:
-    """Reads every page. From 3.44 on, SQLite also reports on the content of FTS5 tables, which does not count here."""
-    return all(report == "ok" or "fts5" in report.lower() for (report,) in rows("PRAGMA quick_check"))
+def pages_are_sound(rows: Rows, table: str | None = None) -> bool:
+    """Reads every page of a table, or of the file. What SQLite 3.44 and later say of FTS5's content does not count."""
+    reports = rows(f"PRAGMA quick_check({table or 100})")
+    return all(report == "ok" or "fts5" in report.lower() for (report,) in reports)
 
 
 def _pragma(rows: Rows, name: str) -> int:

@@ -158,6 +158,26 @@ def test_prune_takes_old_conversations_but_not_the_subagents_of_living_ones(scen
     assert_empty(scene)
 
 
+@pytest.mark.parametrize("wire", [Responses])
+def test_a_fork_keeps_of_an_inherited_subagent_only_what_came_before_the_fork(scene):
+    subagent = scene.new_client()
+    subagent.headers["x-codex-parent-thread-id"] = scene.client.headers["x-acp-session"]
+    scene.ask("Begin.", read("first.txt"))
+    scene.ask("A task.", read("delegated.txt"), client=subagent)
+    scene.ask("Go on.", read("second.txt"))
+    fork = scene.client.fork()
+    scene.ask("Another way.", client=fork)
+    scene.ask("And on.", read("third.txt"))
+    scene.ask(f"The password is {SECRET}.", client=subagent)
+
+    forget(scene)
+
+    assert SECRET not in remains(scene)
+    assert fact("delegated.txt") in scene.use("search_context", fork, query="keeper of delegated")
+    forget(scene, fork)
+    assert_empty(scene)
+
+
 def test_nothing_is_deleted_without_a_yes(scene):
     scene.ask(f"The password is {SECRET}.")
 
