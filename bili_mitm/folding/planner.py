@@ -1,6 +1,7 @@
 """Decides when to fold, and keeps the view within its budget with no help from the model."""
 
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from msgspec import structs
 
@@ -8,7 +9,7 @@ from bili_mitm import wording
 from bili_mitm.folding import blocks, nudges, patches, tasks
 from bili_mitm.folding.allowance import TRAIL, WORDS, Allowance, digest_notes
 from bili_mitm.folding.estimate import LEAST_GAIN, FoldEstimate, worth_an_hour
-from bili_mitm.folding.layout import Budget, Layout, Topic, weight
+from bili_mitm.folding.layout import Block, Budget, Layout, Topic, weight
 from bili_mitm.folding.shape import Shape
 from bili_mitm.folding.working_set import working_set
 
@@ -19,6 +20,7 @@ OVERDUE = 2  # times the usual patience: how long a fold waits for a digest that
 UNSEEN = 1500  # tokens: a digest still serves for a fold that takes so much more than its writer saw
 # These leave room to grow, so that one fold is not followed by another at the next step.
 WELL_UNDER = 0.95  # of the limit: where a forced fold must bring the view
+SLACK = 0.2  # of the blocks' size: shortening the trail by less would not repay writing them all again
 DISTILLED = 0.7  # of their shares: what the notes keep when all blocks are made anew
 
 
@@ -128,19 +130,25 @@ def fold_to(shape: Shape, end: int, budget: Budget, context: PlanContext) -> Sha
     held = [digest for digest in shape.layout.digests if digest.text]
     written = tuple(note for digest in held for note in digest_notes(digest.text, shape.history.ref(digest.seen - 1)))
     replaces = max((digest.replaces for digest in held), default=0)
-    allowance = Allowance.beside_digest(budget) if held else Allowance.of(budget, budget.trails(alone=True) // 2)
-    if replaces:
-        allowance = replace(allowance, trail=int(budget.trails(alone=False) * DISTILLED))
-    start = shape.opening if replaces else shape.frontier
+    if not held:
+        start, allowance = shape.frontier, Allowance.of(budget, budget.trails(alone=True) // 2)
+    elif replaces:
+        start, allowance = shape.opening, Allowance.of(budget, int(budget.trails(alone=False) * DISTILLED))
+    else:  # the blocks that had no digest now have this one, and need their long trails no more
+        start, allowance = min([shape.frontier, *(b.start for b in undigested(shape))]), Allowance.beside_digest(budget)
     folded = refold(shape, start, end, replace(allowance, written=written, replaces=replaces), context)
     if folded.layout.blocks != shape.layout.blocks:
         folded = folded.under(structs.replace(folded.layout, digests=()))
     return tidy(folded, budget, context)
 
 
+def undigested(shape: Shape) -> list[Block]:
+    """The newest blocks, as far back as no digest has been written of them."""
+    return list(takewhile(lambda block: not weight([block], Topic.DIGEST), reversed(shape.layout.blocks)))
+
+
 def trail_room(shape: Shape, budget: Budget) -> int:
-    """Until a digest has been written of it, the newest part of the trail has to stand alone."""
-    return budget.trails(alone=not weight(shape.layout.blocks[-1:], Topic.DIGEST))
+    return budget.trails(alone=bool(undigested(shape)))
 
 
 def distilled(shape: Shape, start: int, budget: Budget, context: PlanContext) -> Shape:
@@ -154,7 +162,7 @@ def tidy(shape: Shape, budget: Budget, context: PlanContext) -> Shape:
     made = shape.layout.blocks
     unpinned = shape.tokens(shape.foldable(shape.opening, shape.frontier))
     shares = {
-        TRAIL: trail_room(shape, budget),
+        TRAIL: trail_room(shape, budget) + int(sum(block.tokens for block in made) * SLACK),
         WORDS: budget.words - unpinned,
         (Topic.DIGEST,): budget.digests,
         (Topic.CONTEXT,): budget.context,

@@ -16,7 +16,7 @@ from bili_mitm.folding.planner import PlanContext
 from bili_mitm.folding.shape import Shape
 from bili_mitm.items import estimate_tokens
 
-LEAST_WORDS, MOST_WORDS, TOKENS_FOR_A_WORD = 200, 700, 130  # a digest's length follows what it stands for
+LEAST_WORDS, MOST_WORDS, TOKENS_FOR_A_WORD = 200, 600, 150  # a digest's length follows what it stands for
 TOKENS_IN_A_WORD = 2  # at most, with paths and names among them
 DISTILLED = 0.3  # of the digests' room: what one that replaces them all may take
 LEAST_CHARS = 25  # a shorter answer is no digest
@@ -51,9 +51,9 @@ def wanted(shape: Shape, budget: Budget, context: PlanContext, *, ends_turn: boo
 def request(shape: Shape, budget: Budget) -> SummaryRequest:
     """A digest that is held is not in the view, so the new one covers the same ground and takes its place."""
     blocks, length = shape.layout.blocks, len(shape.history)
-    digested = [block for block in blocks if weight([block], Topic.DIGEST)]
-    uncovered = shape.tokens(shape.foldable(shape.frontier, length))
-    uncovered += sum(block.covers for block in blocks if not digested or block.start >= digested[-1].end)
+    undigested = planner.undigested(shape)
+    uncovered = shape.tokens(shape.foldable(shape.frontier, length)) + sum(block.covers for block in undigested)
+    digested = blocks[: len(blocks) - len(undigested)]
     words = min(max(uncovered // TOKENS_FOR_A_WORD, LEAST_WORDS), MOST_WORDS)
     scope, replaces = "summarize_since" if digested else "summarize_first", 0
     if weight(blocks, Topic.DIGEST) > budget.distils_above:

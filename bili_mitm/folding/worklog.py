@@ -24,7 +24,8 @@ MAKES = re.compile(r"create|merge|publish", re.I)
 TROUBLE = re.compile(r"(?<!\b0 )(?<!no )\b(?:error|fail(?:ed|ure|s)?|exception|panic|fatal|denied|not found)\b", re.I)
 VERDICT = re.compile(r"\b(?:pass(?:ed|ing)?|ok|success(?:ful(?:ly)?)?|\d+ (?:issues|tests|errors|problems))\b", re.I)
 MADE = re.compile(r"https?://|^\[.{1,100} [0-9a-f]{7,}\]|\b(?:created|merged|switched to|new branch)\b| -> ", re.I)
-ENVELOPE = re.compile(r"<(task-id|tool-use-id|output-file|usage)>[^<]*</\1>\s*|</?[a-z-]{1,30}>")
+COMPLETED = re.compile(r'\A\s*\{.{0,200}?"completed": ?"', re.S)
+ENVELOPE = re.compile(r"<(task-id|tool-use-id|output-file|usage)>[^<]*</\1>\s*|</?[a-z_-]{1,30}>")
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ def on_success(done: Work, rank: int) -> Note:
         verdict = telling_lines(output, TROUBLE, 2) or telling_lines(output, VERDICT, 2, last=True)
         return done.note("ended", rank or CHECK, verdict or last_lines(output), COMMAND)
     if SUBAGENTS.fullmatch(name):
-        return done.note("reported", REPORT, prose.abridged(output.replace("\\n", "\n"), REPORT_CHARS))
+        return done.note("reported", REPORT, report(output))
     count = output.count("\n") + bool(output)
     is_short = len(output) <= SHORT_OUTPUT and not names.own(name)
     outcome = ("done" if output else "no output") if is_short else f"{count} lines"
@@ -146,14 +147,25 @@ def on_event(ref: int, part: Part) -> Iterator[Note]:
     """What happened beside the calls and the dialogue."""
     label = message_ref(ref)
     if part.kind is Kind.NOTICE:
-        told = prose.abridged(ENVELOPE.sub("", part.text).strip(), REPORT_CHARS)
-        yield Note(
-            Topic.LINE, ref, f"{label} the client passed on", REPORT if len(told) > SHORT_OUTPUT else MENDED, quote=told
-        )
+        yield on_news(ref, part.text)
     elif part.kind is Kind.CALL:  # one that the provider ran
         yield Note(Topic.LINE, ref, f"{label} {one_line(f'{part.name} {calls.subject(part)}', HEADING)}", LOOKUP)
     elif part.kind is Kind.MEDIA and not part.call_id:
         yield Note(Topic.LINE, ref, f"{label} the user attached {one_line(part.text, 60)}", CHANGE)
+
+
+def on_news(ref: int, text: str) -> Note:
+    """What the client passed on in the user's place: a subagent's report, a finished task, a command's output."""
+    told = report(ENVELOPE.sub("", text))
+    rank = REPORT if len(told) > SHORT_OUTPUT else MENDED
+    return Note(Topic.LINE, ref, f"{message_ref(ref)} the client passed on", rank, quote=told)
+
+
+def report(text: str) -> str:
+    """Codex wraps one in JSON."""
+    if found := COMPLETED.search(text):
+        text = text[found.end() :].rstrip().removesuffix("}}").rstrip('"').replace("\\n", "\n").replace('\\"', '"')
+    return prose.abridged(text.strip(), REPORT_CHARS)
 
 
 def lines_of(output: str) -> list[str]:
