@@ -6,7 +6,7 @@ import pytest
 
 from bili_mitm import wording
 from bili_mitm.items import Quoted
-from bili_mitm.simulator import Reply, Rules
+from bili_mitm.simulator import Rules
 from bili_mitm.wires import wire_for
 from tests.clients import HTTP, Anthropic, AzureDeepSeek, OpenRouter, Responses, ResponsesLite, Vllm, contents
 from tests.scene import items_of, read
@@ -149,9 +149,8 @@ def test_codex_is_shown_the_call_as_it_would_write_it(strict, kind, tools, call)
 def test_a_summary_request_is_valid_and_read_from_the_cache(strict, dialect):
     folding = Folding(strict, dialect)
     folding.client.extra = SAFEGUARDS if dialect is Anthropic else {}
-    strict.summariser = lambda _: Reply("A digest.")
     before = folding.send(block(1), OUTPUT, NOTES)
 
-    folding.send(block(1), OUTPUT, NOTES, last=[wording.text("summarize", words=400)])
+    folding.send(block(1), OUTPUT, NOTES, last=[wording.text("summarize", words=400, scope="", points="")])
 
     assert [summary.cached_tokens for summary in strict.summaries] == [before.tokens]
