@@ -27,7 +27,7 @@ BEYOND_REACH = (
 
 
 def forget(named: list[str], match: str | None, session: str | None, *, agreed: bool) -> None:
-    refs = [ref for name in named if (ref := MESSAGES.fullmatch(name))]
+    refs = list(filter(None, map(MESSAGES.fullmatch, named)))
     if not all(named):
         raise BiliError("an id cannot be empty. `bili sessions` lists them.")
     if bool(named) == (match is not None) or (refs and len(named) > 1):
@@ -100,7 +100,7 @@ def _redact(archive: Archive, secret: secrets.Secret, *, agreed: bool) -> None:
         print("The archive does not hold that text, so nothing was changed. Capitals and spaces count.")
         return
     titles = archive.ledger.titles(list(redaction.messages))
-    consent.show("This removes it for good, and keeps the conversations:")
+    consent.show("This removes it for good, from these and from all that is stored later. The conversations stay:")
     for name, count in sorted(redaction.messages.items()):
         title = secret.without_pieces(titles.get(name, "")) or "(no title)"
         consent.show(f"  {name}  {title}  ({terminal.count(count, 'message')})")
@@ -109,4 +109,4 @@ def _redact(archive: Archive, secret: secrets.Secret, *, agreed: bool) -> None:
     consent.ask("Remove?", agreed=agreed, otherwise="nothing was removed")
     with progress.working("Removing"):
         redaction.carry_out()
-    print(f"Removed it from the archive, which will not store it again. {BEYOND_REACH}")
+    print(f"Removed it from the archive. {BEYOND_REACH}")

@@ -121,5 +121,8 @@ def _offshoots(archive: Archive, conversation: str, shown: dict[int, int]) -> It
             blocks = [block for block in blocks_in(archive, [(branch, reach)]) if block.newest_ref > after]
             aside = "discarded reply" if entries[0].echo else "side request"
             kind = "subagent" if row.conversation in subagents else aside if row.side else "left by a rewind"
-            items = [*(message(archive, entry, whole=True) for entry in entries), *map(fold, blocks)]
+            items: list[Message | Fold] = [
+                *(message(archive, entry, whole=True) for entry in entries),
+                *map(fold, blocks),
+            ]
             yield Offshoot(row.conversation, kind, items)

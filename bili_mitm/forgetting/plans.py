@@ -61,7 +61,7 @@ def successors(archive: Archive) -> dict[str, str]:
     return {remnant: heir for _, remnant, heir in reached}
 
 
-def last_used_before(moment: float) -> Select[tuple[str]]:
+def last_used_before(moment: float) -> Select[str]:
     query = select(branches.c.conversation).group_by(branches.c.conversation)
     return query.having(func.max(branches.c.updated) <= moment)
 

@@ -59,7 +59,7 @@ def test_a_secret_goes_from_every_table_and_file_and_the_conversation_keeps_its_
     assert blocks_in(scene.last) == before and f"Learnt {PLACEHOLDER} for staging." in scene.last.text
     assert word not in folded_text(scene.last)
     assert f"The password is {PLACEHOLDER}." in scene.use("decompress", blockId="m00001")
-    scene.use("search_context", query=f"is {secret}")  # a hidden round, which is then replayed without it
+    scene.use("search_context", query=f"is {secret}")  # a hidden round that cannot be stored as it was
     assert fact("file0.txt") in scene.use("search_context", query="keeper of file0")
     assert word not in remains(scene)
 

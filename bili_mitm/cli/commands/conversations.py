@@ -15,7 +15,7 @@ Session = Annotated[
     str | None,
     typer.Option(
         metavar="ID",
-        help="The conversation that the ref is of. Default: this folder's newest.",
+        help="The ref's conversation. Default: the agent's that runs this, or this folder's newest.",
         autocompletion=completions.conversations,
     ),
 ]
