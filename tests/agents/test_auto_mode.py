@@ -35,7 +35,7 @@ def test_verdicts_hold_and_tool_output_is_never_the_users_word(tmp_path, route):
         search = Call("search_context" if agent.direct else "mcp__bili__search_context", {"query": QUERY})
         both = Reply(calls=[search, shell("allowed"), shell("flagged", dangerous=True)])
 
-        *_, folded, searched, last = session.ask(
+        *_, folded, searched, _ = session.ask(
             TASK, [Reply(calls=[shell("first")]), *session.survey(LOGS[:9]), Reply(calls=[search]), both]
         )
 
