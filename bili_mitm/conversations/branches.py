@@ -13,7 +13,6 @@ from bili_mitm.folding.layout import Budget, Layout
 from bili_mitm.folding.planner import PlanContext
 from bili_mitm.items import Outline, hashed
 from bili_mitm.models.calibration import Calibration
-from bili_mitm.search.finder import Search
 
 IN_MEMORY = 64
 FORGOTTEN = "the conversation has just been forgotten"
@@ -78,14 +77,14 @@ class Branches:
     """A cache of branches. Other processes write to the same archive, so `refresh` comes before each use."""
 
     def __init__(self, archive: Archive) -> None:
-        self.archive, self.search = archive, Search.of(archive)
+        self.archive = archive
         self.recent: OrderedDict[int, Branch] = OrderedDict()
         self.summarising: set[int] = set()  # the branches that have a summary request under way
         self._seen: object = None
 
     def refresh(self) -> None:
         """Take up what other processes have stored, changed or forgotten meanwhile."""
-        version = self.archive.database.rows("PRAGMA data_version")
+        version = self.archive.database.data_version()
         if version == self._seen:
             return
         store, views = self.archive.store, self.archive.views
@@ -95,7 +94,6 @@ class Branches:
             elif (row := views.layout_version(branch.id)) != branch.layout_row:
                 branch.layout, branch.block_rows = views.layout(branch.id, NO_LIMIT)
                 branch.layout_row, branch.accepted = row, None
-        self.search.reset()
         self._seen = version
 
     @contextmanager

@@ -1,15 +1,14 @@
 """What a turn is told (events), and what it asks for (commands). Each command names the events that answer it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from bili_mitm.accounting.baseline import Round
 from bili_mitm.conversations.branches import Version
 from bili_mitm.folding.layout import Layout
 from bili_mitm.items import Answer, Kind, Part
-from bili_mitm.models.calibration import Calibration
 from bili_mitm.wires.base import Reply, Usage, Wire
 
 # Events
@@ -188,7 +187,7 @@ class CallTool:
 class Learn:
     """Keep this for the branch's next turn: Done."""
 
-    calibration: Calibration
+    changes: Mapping[str, Any]  # to its calibration
     accepted: Layout | None = None
 
 

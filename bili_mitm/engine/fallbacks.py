@@ -39,7 +39,7 @@ def alternatives(refused: Attempt, refusal: Refusal) -> Iterator[Attempt]:
         yield from smaller(refused, refusal)
         return
     if refusal.reason is Reason.TOOLS and refused.hidden and not refused.rounds:
-        yield with_fewer_tools(refused, refusal.limit)
+        yield from with_fewer_tools(refused, refusal.limit)
     if refusal.reason is Reason.THINKING_INVALID:  # even in the original, whose thinking may be bound to a view
         yield without_thinking(refused)
     if refusal.reason in (Reason.THINKING_REQUIRED, Reason.THINKING_INVALID):
@@ -95,12 +95,13 @@ def cut(attempt: Attempt, reason: Reason, target: int) -> Attempt:
     return planning.with_cuts(planning.with_tools(attempt.under(layout)), CUT_BECAUSE, losses)
 
 
-def with_fewer_tools(refused: Attempt, limit: int | None) -> Attempt:
-    """Planned anew, since a fold that counted on those tools may no longer be wise."""
+def with_fewer_tools(refused: Attempt, limit: int | None) -> Iterator[Attempt]:
+    """First planned anew, since a fold that counted on those tools may no longer be wise, and then as it was."""
     room = (limit or 0) - len(refused.snapshot.request.tools)
     most = room if 0 < room < len(refused.hidden) else 0
-    again = replace(refused, layout=refused.snapshot.layout, cuts=()).learning(most_tools=most)
-    return replace(planning.planned(again), remedy=f"offers the model {most or 'none'} of its tools")
+    fewer = replace(refused.learning(most_tools=most), remedy=f"offers the model {most or 'none'} of its tools")
+    yield planning.planned(replace(fewer, layout=refused.snapshot.layout, cuts=()))
+    yield planning.with_tools(fewer)
 
 
 def without_thinking(refused: Attempt) -> Attempt:

@@ -2,18 +2,20 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from msgspec import structs
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from bili_mitm.accounting.accounts import Account
 from bili_mitm.archive import Archive
 from bili_mitm.config import Config
 from bili_mitm.conversations import attachments, identity, transcripts
-from bili_mitm.conversations.branches import Branch, Branches, Setting
+from bili_mitm.conversations.branches import Branch, Branches
 from bili_mitm.conversations.history import StoredHistory
 from bili_mitm.conversations.intake import Intake
 from bili_mitm.conversations.matching import Match
@@ -21,22 +23,24 @@ from bili_mitm.conversations.outlines import Outliner
 from bili_mitm.engine import planning
 from bili_mitm.engine.attempt import Attempt, BranchState, Snapshot
 from bili_mitm.engine.compact import CHARS_PER_TOKEN_OF_WINDOW
-from bili_mitm.engine.runner import Runner, run_tool
-from bili_mitm.engine.turn import MOST_CONFLICTS, Turn, failure
+from bili_mitm.engine.runner import Runner
+from bili_mitm.engine.toolbox import Toolbox
+from bili_mitm.engine.turn import Turn, failure
+from bili_mitm.errors import BiliError
+from bili_mitm.folding import evidence
 from bili_mitm.folding.layout import Aside, Layout, Patch
 from bili_mitm.folding.patches import with_patches
-from bili_mitm.folding.planner import PlanContext
 from bili_mitm.folding.shape import Shape
 from bili_mitm.folding.transcript import transcript
-from bili_mitm.items import Answer, estimate_tokens
+from bili_mitm.items import Answer, Item, estimate_tokens
 from bili_mitm.models import budgets, counting
 from bili_mitm.models.calibration import Calibration
 from bili_mitm.models.facts import agent_window
-from bili_mitm.tools.scope import ToolError
 from bili_mitm.wires import WIRES
 from bili_mitm.wires.base import Purpose, Request, Wire
 
-NOT_CARRIED = "bili has restarted since your last step. Call again."
+MUCH_BYTES = 300_000  # of new items: more would keep other conversations waiting
+STEP_BYTES = 40_000
 
 
 @dataclass(frozen=True)
@@ -61,33 +65,68 @@ class Origin:
 
 
 class Engine:
-    """The conversations of one archive. It begins turns, and answers the tool calls that come between them."""
+    """The conversations of one archive. It begins turns, and answers the tool calls that come between them.
 
-    def __init__(self, archive: Archive, count: counting.Counter) -> None:
-        self.archive = archive
-        self.branches = Branches(archive)
-        self.search = self.branches.search
-        self.outliner = Outliner(count)
+    In a long job it calls `give_way` often, outside any transaction. That may run other work on this same engine.
+    """
 
-    def begin(self, wire: Wire, request: Request, origin: Origin, *, retrying: bool = False) -> Runner:
+    def __init__(self, archive: Archive, count: counting.Counter, give_way: Callable[[], None] = lambda: None) -> None:
+        self.archive, self._give_way = archive, give_way
+        self.branches, self.outliner = Branches(archive), Outliner(count)
+        self.toolbox = Toolbox(self.branches, self.outliner, give_way)
+        self.search = self.toolbox.search
+
+    def begin(self, wire: Wire, request: Request, origin: Origin) -> Runner:
         """A turn at its first command. If the request cannot be stored, its new items are added to the last view."""
+        request = replace(request, hint=origin.headers.get("x-acp-session") or request.hint)
+        if not has_much_that_is_new(request, self.outliner.known[wire.name]):
+            return self._start(*self._snapshot(wire, request, origin), origin)
+        self._take_in_slowly(wire, request, origin)
+        snapshot, branch = self._snapshot(wire, request, origin)
+        history = InterruptibleHistory(snapshot.history.entries, wire, self.archive, self.outliner, request.items)
+        history.give_way = self._give_way
+        for step in evidence.recent_steps(history, snapshot.new_from):  # which the working set is chosen from
+            evidence.evidence_in(step.part, step.result)
+            self._give_way()
+        runner = self._start(replace(snapshot, history=history), branch, origin)
+        history.give_way = None
+        return runner
+
+    def _take_in_slowly(self, wire: Wire, request: Request, origin: Origin) -> None:
+        """Outline and store the items of a first sight step by step, so that no other conversation waits for it."""
+        for step in steps_over(request, 0):
+            self.outliner.outlines(wire, request.items[step], request.marks[step])
+            self._give_way()
         intake = self._identify(wire, request, origin)
-        snapshot, branch = self._unstored(intake, origin), None
+        with suppress(DBAPIError, BiliError):  # storing the rest meets it too, and reports it
+            for step in steps_over(request, intake.shared) if request.purpose is not Purpose.COUNT else ():
+                self._give_way()
+                hashes = (outline.digest for outline in intake.outlines[step])
+                with self.archive.writing():
+                    self.archive.store.add_originals(
+                        None, wire.name, list(zip(hashes, request.items[step], strict=True))
+                    )
+
+    def _start(self, snapshot: Snapshot, branch: Branch | None, origin: Origin) -> Runner:
+        account, for_an_hour = None, snapshot.request.cache_for_an_hour
+        if branch and origin.replayed_at is None:
+            account = Account(self.archive, branch.conversation, origin.url, origin.config, for_an_hour)
+        return Runner(Turn(snapshot), self.branches, self.toolbox, branch, account)
+
+    def _snapshot(
+        self, wire: Wire, request: Request, origin: Origin, *, retrying: bool = False
+    ) -> tuple[Snapshot, Branch | None]:
+        intake = self._identify(wire, request, origin)
+        snapshot = self._unstored(intake, origin)
         try:
-            if request.purpose is not Purpose.COUNT:
-                snapshot, branch = self._stored(snapshot, intake, origin)
+            return (snapshot, None) if request.purpose is Purpose.COUNT else self._stored(snapshot, intake, origin)
         except Exception as error:
             if isinstance(error, IntegrityError) and intake.match and not retrying:
                 self.branches.recent.pop(intake.match.branch.id, None)  # another proxy has extended it
-                return self.begin(wire, request, origin, retrying=True)
-            snapshot = replace(snapshot, problems=(failure("store or fold a request", error),))
-        account = None
-        if branch and origin.replayed_at is None:
-            account = Account(self.archive, branch.conversation, origin.url, origin.config, request.cache_for_an_hour)
-        return Runner(Turn(snapshot), self.branches, branch, account)
+                return self._snapshot(wire, request, origin, retrying=True)
+            return replace(snapshot, problems=(failure("store or fold a request", error),)), None
 
     def _identify(self, wire: Wire, request: Request, origin: Origin) -> Intake:
-        request = replace(request, hint=origin.headers.get("x-acp-session") or request.hint)
         outlines = self.outliner.outlines(wire, request.items, request.marks)
         self.branches.refresh()
         match: Match | None
@@ -173,31 +212,33 @@ class Engine:
         continuation = self.archive.views.continuation(request.continues)
         return wire.continuing(request, *continuation) if continuation else None
 
-    def carries(self, branch: int) -> bool:
-        """Whether this engine planned the branch's last request, or the branch is forgotten, so no other has."""
-        self.branches.refresh()
-        return not self.archive.store.stands(branch) or self.branches.get(branch).setting is not None
-
-    def call_tool(self, branch_id: int, name: str, arguments: Any) -> Answer:
-        """Answer a call that came over MCP, on the branch as it stands. Raises ToolError."""
-        for _ in range(MOST_CONFLICTS):
-            self.branches.refresh()
-            if not self.archive.store.stands(branch_id):
-                raise ToolError("The user has deleted this conversation from bili's archive. Go on without it.")
-            branch = self.branches.get(branch_id)
-            if name == "compress" and not branch.setting:
-                raise ToolError(NOT_CARRIED)
-            setting, version = branch.setting or setting_after_restart(), branch.version
-            history = StoredHistory(branch.entries, WIRES[branch.wire], self.archive, self.outliner)
-            shape = Shape(history, branch.layout, setting.preamble)
-            answer, layout = run_tool(self.branches, branch, shape, setting, name, arguments)
-            if layout and setting.budget.binds_thinking:  # the reply that makes this call was thought before the fold
-                layout = layout.without_thinking(len(history) + 1)
-            if not layout or self.branches.swap_layout(branch_id, layout, version)[1]:
-                return answer
-        raise ToolError("The conversation has changed meanwhile. Call again.")
+    def call_tool(self, branch: int, name: str, arguments: Any) -> Answer:
+        """Answer a call that came over MCP. Raises ToolError."""
+        return self.toolbox.call(branch, name, arguments)
 
 
-def setting_after_restart() -> Setting:
-    """A restart loses a branch's setting until its next request. This one is good enough to read by, not to fold by."""
-    return Setting(0, budgets.budget_for("", Config().compress, cache_for_an_hour=False), PlanContext(0, False, ""))
+class InterruptibleHistory(StoredHistory):
+    """A history that lets other work go ahead while it is being folded, which is safe since folding is pure."""
+
+    give_way: Callable[[], None] | None = None
+
+    def item(self, at: int) -> Item:
+        if self.give_way:
+            self.give_way()
+        return super().item(at)
+
+
+def has_much_that_is_new(request: Request, known: Container[int]) -> bool:
+    """`known` holds the marks of the items that have been outlined."""
+    unknown = takewhile(lambda at: request.marks[at] not in known, reversed(range(len(request.marks))))
+    return sum(len(request.items[at]) for at in unknown) > MUCH_BYTES
+
+
+def steps_over(request: Request, start: int) -> Iterator[slice]:
+    """Its items from a position on, in runs of about `STEP_BYTES`."""
+    size = 0
+    for at in range(start, len(request.items)):
+        size += len(request.items[at])
+        if size >= STEP_BYTES or at == len(request.items) - 1:
+            yield slice(start, at + 1)
+            start, size = at + 1, 0

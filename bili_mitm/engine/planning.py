@@ -22,7 +22,8 @@ def planned(attempt: Attempt, *, pressed: bool = False) -> Attempt:
     if not attempt.snapshot.branch:
         return attempt
     budget, context = attempt.estimated_budget, plan_context(attempt, pressed=pressed)
-    if not (pressed or retrieval_tools(attempt) or budget.window_is_set or attempt.calibration.window):
+    window_is_known = budget.window_is_set or attempt.budget.window < attempt.snapshot.budget.window
+    if not (pressed or window_is_known or retrieval_tools(attempt)):
         # What is folded would be out of the model's reach, so a window that is only assumed is no reason to fold.
         budget = replace(budget, window=max(budget.window, 2 * attempt.size))
     attempt = attempt.under(planner.plan(attempt.shape, budget, context))
@@ -38,7 +39,8 @@ def within_set_window(attempt: Attempt, context: PlanContext) -> Attempt:
         attempt = attempt.under(layout)
         if attempt.shape.size <= budget.ceiling:
             break
-    if attempt.shape.size <= budget.window:
+    # The scale comes from earlier text, which may have been denser than the new, so it alone causes no cut.
+    if attempt.shape.size <= max(budget.window, attempt.snapshot.budget.window):
         return attempt
     layout, losses = squeeze.cut(attempt.shape, budget, context, retrievable="decompress" in retrieval_tools(attempt))
     return with_cuts(attempt.under(layout), "a request passed `modelContextLimit`", losses)
@@ -65,6 +67,7 @@ def plan_context(attempt: Attempt, *, pressed: bool = False) -> PlanContext:
         pressed=pressed,
         compress_call=(request.mcp_call or "{tool}").format(tool="compress", arguments="…") if can_compress else "",
         summarises=can_be_asked and request.takes_tools and not request.subscription,
+        summarises_in_loop=attempt.calibration.summarises_in_loop,
         # A client with no tools, such as Aider, sends the files to be edited as messages, and arranges them anew.
         optional_folds=steps_on and bool(request.tools),
         # A retry gets the view that it had, though a restart has lost the scale that this was planned by.

@@ -12,13 +12,11 @@ from bili_mitm.conversations.branches import Branch, Branches, Setting, place_of
 from bili_mitm.conversations.replies import store_reply
 from bili_mitm.engine import events, planning
 from bili_mitm.engine.events import ArchiveCommand, Done, DriverCommand, Event, Stale, Stored
+from bili_mitm.engine.toolbox import Toolbox
 from bili_mitm.engine.turn import Turn
 from bili_mitm.folding import evidence
-from bili_mitm.folding.layout import Layout
-from bili_mitm.folding.shape import Shape
 from bili_mitm.items import Answer, hashed
-from bili_mitm.tools import dispatch
-from bili_mitm.tools.scope import Scope, ToolError
+from bili_mitm.tools.scope import ToolError
 from bili_mitm.wires.base import Purpose
 
 UNREACHABLE = "bili's archive cannot be reached just now. Go on without it."
@@ -30,6 +28,7 @@ class Runner:
 
     turn: Turn
     branches: Branches
+    toolbox: Toolbox
     branch: Branch | None  # None if the request is not stored
     account: Account | None  # None if nothing is to be entered in the ledger
     tokens: Counter[str] = field(default_factory=Counter)  # `sent` to the provider, and by the `baseline`
@@ -92,8 +91,9 @@ class Runner:
                 wire, request = self.turn.snapshot.wire, self.turn.snapshot.request
                 length = len(request.items)
                 store_reply(self.branches, wire, branch, length, request.purpose, items, hidden, complete=complete)
-            case events.Learn(calibration, accepted):
-                branch.calibration, branch.accepted = calibration, accepted or branch.accepted
+            case events.Learn(changes, accepted):
+                branch.calibration = replace(branch.calibration, **changes)
+                branch.accepted = accepted or branch.accepted
             case events.ClaimSummary(version):
                 if branch.id in self.branches.summarising or branch.version != version:
                     return Stale(branch.layout, branch.version)
@@ -115,6 +115,8 @@ class Runner:
             archive.views.add_rounds(branch.conversation, place, 0, [])
             return
         echo = hashed(wire.echo_key([wire.item(raw) for raw in command.rounds], command.hidden))
+        if any(archive.database.denylist.clean_json(raw) is not raw for raw in command.rounds):
+            echo = hashed(echo)  # they are stored without a forgotten secret, so no echo may have them replayed
         archive.views.add_rounds(branch.conversation, place, echo, stored(command.rounds))
         if command.ids:
             archive.views.add_continuation(branch.conversation, command.ids[0], command.ids[-1], stored(command.owed))
@@ -133,20 +135,6 @@ class Runner:
         if not (self.branch and self.turn.branch):
             return events.ToolCalled(Answer(UNREACHABLE))
         try:
-            return events.ToolCalled(
-                *run_tool(self.branches, self.branch, self.turn.shape, self._setting(), name, arguments)
-            )
+            return events.ToolCalled(*self.toolbox.run(self.branch, self.turn.shape, self._setting(), name, arguments))
         except ToolError as error:
             return events.ToolCalled(Answer(str(error)))
-
-
-def run_tool(
-    branches: Branches, branch: Branch, shape: Shape, setting: Setting, name: str, arguments: Any
-) -> tuple[Answer, Layout | None]:
-    """A tool's answer, and the layout that it asks for, which is not stored yet. Raises ToolError."""
-    archive, asked = branches.archive, list[Layout]()
-    context = replace(setting.context, next_block=archive.store.next_block(branch.conversation))
-    scope = Scope(
-        archive, archive.store.lineage(branch.id), shape, setting.budget, context, asked.append, branches.search
-    )
-    return dispatch.run(scope, name, arguments), asked[-1] if asked else None

@@ -144,7 +144,7 @@ class Turn:
         yield from self._switch_to(first)  # nothing has helped, so the next request starts from the same view
         if self.branch and event.status == 500:
             errors = (first.calibration.server_errors + 1) % (MOST_SERVER_ERRORS + 1)
-            yield events.Learn(replace(first.calibration, server_errors=errors))
+            yield events.Learn({"server_errors": errors})
         return event
 
     def _send_patiently(self) -> Steps[Accepted | Refused]:
@@ -214,7 +214,7 @@ class Turn:
         self._count_fold(sent)
         with self._carrying_on("enter a round in the ledger", tell=False):
             if self.branch:
-                yield events.Learn(calibration, sent.layout)
+                yield events.Learn(calibration.changes_from(snapshot.calibration), sent.layout)
             yield events.Record(
                 sent.as_round(ended.items, ended.usage, calibration.scale, self._round, only_grew=only_grew)
             )
@@ -287,6 +287,9 @@ class Turn:
             return
         ask = events.Ask(self.snapshot.url, sent.body_with(wanted.text) or b"", DIGEST_SECONDS)
         arrived = yield from self._ask(ask, self.snapshot.request.model)
+        # Some providers drop a turn's reasoning at the next user message, and so find no cache entry for the request.
+        if not ends_turn and arrived.usage.cache_read < min(arrived.usage.input, ended.usage.cache_read) / 2:
+            yield events.Learn({"summarises_in_loop": False})
         yield from self._change(lambda now: now.under(summaries.answered(now.layout, wanted, arrived.text)), late=True)
 
     def _ask(self, ask: events.Ask, model: str) -> Steps[events.DigestArrived]:

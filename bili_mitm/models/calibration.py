@@ -23,6 +23,7 @@ class Calibration:
     scale: float = 1  # the provider's tokens for each that bili estimates
     cache_misses: int = 0  # in a row, on requests that should have been read from the cache
     server_errors: int = 0  # in a row
+    summarises_in_loop: bool = True  # a user message in mid-turn has not been seen to miss the cache
     # The limits that refusals have shown.
     window: int | None = None
     most_tools: int | None = None  # of bili's, beside the client's
@@ -38,10 +39,15 @@ class Calibration:
         """The calibration for a history of this length, without limits that are old or another model's."""
         if model == self.model and length < self.learned_at + LIMITS_LAST:
             return self
-        return Calibration(model, self.scale, self.cache_misses, self.server_errors, learned_at=length)
+        return Calibration(
+            model, self.scale, self.cache_misses, self.server_errors, self.summarises_in_loop, learned_at=length
+        )
 
     def learning(self, length: int, **limits: Any) -> "Calibration":
         return replace(self, learned_at=length, **limits)
+
+    def changes_from(self, earlier: "Calibration") -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value != getattr(earlier, name)}
 
     def applied_to(self, budget: Budget) -> Budget:
         if self.binds_thinking is not None:

@@ -6,10 +6,9 @@ from typing import Protocol
 
 from aiohttp import ClientError, ClientPayloadError, ClientResponse, web
 
-from bili_mitm.agents import side_requests
 from bili_mitm.proxy.launches import Caller
 from bili_mitm.proxy.transport import bodies
-from bili_mitm.wires import wire_for
+from bili_mitm.wires import side_requests, wire_for
 from bili_mitm.wires.base import Request, Wire
 from bili_mitm.wires.splitter import Splitter
 

@@ -15,7 +15,8 @@ import msgspec
 
 from bili_mitm import wording
 from bili_mitm.engine.attempt import Snapshot
-from bili_mitm.engine.pipeline import NOT_CARRIED, Engine
+from bili_mitm.engine.pipeline import Engine
+from bili_mitm.engine.toolbox import NOT_CARRIED
 from bili_mitm.items import Kind
 from bili_mitm.tools import mcp
 from bili_mitm.tools.scope import ToolError
@@ -106,7 +107,7 @@ class McpCalls:
         branch = self._branch(name, arguments, meta)
         if branch is None:
             return mcp.result(UNKNOWN, error=True) | {"unknown": True}
-        if name == "compress" and not self.engine.carries(branch):
+        if name == "compress" and not self.engine.toolbox.carries(branch):
             return mcp.result(NOT_CARRIED, error=True) | {"unknown": True}
         answer = self.engine.call_tool(branch, name, arguments)
         return mcp.result(answer.text, answer.images)

@@ -57,7 +57,8 @@ class Service:
         count.load_in_background(data_dir)
         catalog.load_in_background()
         self._news: list[str] = []  # of the archive, for whoever sends the next request
-        self._supervisor, self._last_views = EngineSupervisor(data_dir, count, self._news.append), LastViews()
+        self._supervisor = EngineSupervisor(data_dir, count, self._worker, self._news.append)
+        self._last_views = LastViews()
         # A branch's number means nothing in the archive that has replaced a damaged one.
         self._memories: dict[int | None, Engine] = {}
         self._calls = lru_cache(maxsize=1)(McpCalls)
@@ -104,6 +105,7 @@ class Service:
 
     def _begin(self, request: ModelRequest, engine: Engine) -> Prepared:
         wire, read = request.read(self._splitter)
+        request.caller.tally.subscription |= read.subscription
         caller = request.caller
         if read.purpose is Purpose.OTHER or not read.items:
             completed = engine.completed(wire, read) if read.continues else None

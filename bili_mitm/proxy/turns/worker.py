@@ -1,13 +1,15 @@
 """The one thread on which the engine runs, so that it needs no locks and never holds up a stream.
 
-Work is done in the order in which it was queued. A long job is queued slice by slice, so that others get their turn.
+Jobs begin in the order in which they were queued. A long one, such as a first sight, gives way to those behind it.
 """
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from queue import Empty, SimpleQueue
 
 from bili_mitm.archive import Archive
 from bili_mitm.archive.damage import DamagedArchive
@@ -17,6 +19,10 @@ from bili_mitm.models import counting
 
 log = logging.getLogger(__name__)
 LATER_SECONDS = 0.02  # by then the reply has left; work before that would take the interpreter from its last bytes
+SLICE_SECONDS = 0.002  # of a long job, before it gives way
+LEAST_PAUSE, LONGEST_PAUSE = 0.004, 0.05  # seconds
+NEIGHBOUR_SECONDS = 2  # for so long after other work, more of it is expected
+MOST_INTERRUPTED = 4  # long jobs, each within the one before
 
 
 class Worker:
@@ -24,11 +30,39 @@ class Worker:
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="engine")
+        self._queue: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._put_off: list[Callable[[], None]] = []
+        self._slice_began = self._last_interrupted = 0.0
+        self._interrupted = 0
 
     def start[*A, T](self, work: Callable[[*A], T], *arguments: *A) -> Future[T]:
+        future: Future[T] = Future()
+
+        def job() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(work(*arguments))
+                except Exception as error:
+                    future.set_exception(error)
+
         self._catch_up()
-        return self._thread.submit(work, *arguments)
+        self._submit(job)
+        return future
+
+    def give_way(self) -> None:
+        """Called often by a long job, on the thread. Runs the work that is waiting.
+
+        While others are at work it also stands still for a moment, as the event loop needs the interpreter's lock.
+        """
+        now = time.monotonic()
+        if now < self._slice_began + SLICE_SECONDS or self._interrupted >= MOST_INTERRUPTED:
+            return
+        pause = LEAST_PAUSE if now < self._last_interrupted + NEIGHBOUR_SECONDS else 0
+        self._interrupted += 1
+        while (waited := time.monotonic() - now) < LONGEST_PAUSE and self._run_next(max(0, pause - waited)):
+            self._last_interrupted = time.monotonic()
+        self._interrupted -= 1
+        self._slice_began = time.monotonic()
 
     async def run[*A, T](self, work: Callable[[*A], T], *arguments: *A) -> T:
         return await asyncio.wrap_future(self.start(work, *arguments))
@@ -47,7 +81,21 @@ class Worker:
 
     def _catch_up(self) -> None:
         while self._put_off:
-            self._thread.submit(self._put_off.pop(0))
+            self._submit(self._put_off.pop(0))
+
+    def _submit(self, job: Callable[[], None]) -> None:
+        self._queue.put(job)
+        self._thread.submit(self._run_next, 0)
+
+    def _run_next(self, wait: float) -> bool:
+        """False if there is no job, as when a long one has given way to it already."""
+        try:
+            job = self._queue.get(timeout=wait)
+        except Empty:
+            return False
+        self._slice_began = time.monotonic()
+        job()
+        return True
 
     async def close(self) -> None:
         self._catch_up()
@@ -57,8 +105,8 @@ class Worker:
 class EngineSupervisor:
     """Keeps an engine on a sound archive for as long as the proxy runs. All of it runs on the worker."""
 
-    def __init__(self, folder: Path, count: counting.Counter, tell: Callable[[str], None]) -> None:
-        self._folder, self._count, self._tell = folder, count, tell
+    def __init__(self, folder: Path, count: counting.Counter, worker: Worker, tell: Callable[[str], None]) -> None:
+        self._folder, self._count, self._worker, self._tell = folder, count, worker, tell
         self._engine: Engine | None = None
         self._wait: float = WAIT_SECONDS
 
@@ -98,6 +146,6 @@ class EngineSupervisor:
 
     def _open(self) -> Engine:
         wait, self._wait = self._wait, 0
-        engine = Engine(Archive(self._folder, wait), self._count)
+        engine = Engine(Archive(self._folder, wait), self._count, self._worker.give_way)
         self._wait = WAIT_SECONDS
         return engine
