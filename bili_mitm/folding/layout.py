@@ -159,7 +159,7 @@ class Block(Struct, frozen=True, dict=True):
     @property
     def newest_ref(self) -> int:
         """Of all that it may speak of. A branch that parted earlier must not see it."""
-        return max(self.last_ref, self.seen_ref)
+        return max(self.last_ref, self.seen_ref, *(note.seen_ref for note in self.notes))
 
 
 def weight(blocks: Sequence[Block], *topics: Topic) -> int:

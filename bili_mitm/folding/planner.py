@@ -72,8 +72,10 @@ def due(shape: Shape, budget: Budget, context: PlanContext, estimate: FoldEstima
         return gets_under or estimate.pays(cold=context.cold)
     if not context.optional_folds or budget.mode == "model":
         return False
-    if context.cold or budget.mode == "engine" or not context.summarises:
+    if context.cold or budget.mode == "engine":
         return estimate.pays(cold=context.cold)
+    if not context.summarises:  # a nudge has come first, where one could
+        return ripe(shape, budget, estimate)
     if is_digested(shape, budget):  # the digest is paid for, and ages with every step
         return ripe(shape, budget, replace(estimate, at_prompt=True))
     return estimate.pays(cold=False, patience=OVERDUE)

@@ -37,7 +37,8 @@ DECISION = _words(
 )
 RESULT = _words(
     r"pass(?:ed|es|ing)?|fail(?:s|ed|ing|ures?)?|fixed|works?|green|merged|committed|pushed|created|opened|added|removed"
-    r"|renamed|replaced|found|confirm(?:s|ed)|shows?|reject(?:s|ed)|missing|broken|blocked|remain(?:s|ing)|already|now \w+s"
+    r"|renamed|replaced|found|confirm(?:s|ed)|shows?|reject(?:s|ed)|missing|broken|blocked"
+    r"|remain(?:s|ing)|already|now \w+s"
 )
 CONTRAST = _words(r"not|no|but|however|still|cannot|\w+n['\u2019]t|without|unrelated|pre-?existing|stale|wrong")
 VALUE = re.compile(r"https?://|#\d+|\b(?=[a-f]*\d)[0-9a-f]{7,40}\b|\b\d+\.\d+|\b\d{2,}")  # of things made, or measured

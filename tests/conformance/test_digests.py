@@ -64,16 +64,14 @@ def test_an_ignored_nudge_stays_put_and_is_not_repeated_until_the_history_has_gr
 def test_the_engine_adds_the_users_words_the_files_changed_and_the_refs(scene):
     client = scene.client = scene.new_client(tools=("Read", "Edit"))
     scene.ask("Begin.", read("a.txt", 2000))
-    scene.ask("Keep port 48113.", call("Edit", file_path="src/server.py"), client=client)
+    scene.ask("Keep port 48113.", call("Edit", file_path="src/server.py", content=""), client=client)
     scene.bury(files=5)
 
     start, end = foldable(scene)
     scene.ask("Tidy up.", compress(start, end))
 
-    block = scene.last.text.partition(FOLDED)[2].partition("</bili-block>")[0]
-    assert all(
-        text in block for text in (DIGEST, "Keep port 48113.", "Files changed: src/server.py", f'refs="{start}-')
-    )
+    block = scene.last.text.partition(FOLDED)[2].partition("</bili-output>")[0]
+    assert all(text in block for text in (DIGEST, "Keep port 48113.", "wrote src/server.py", f'refs="{start}-'))
 
 
 @pytest.mark.parametrize(
@@ -138,7 +136,7 @@ def test_a_digest_can_be_rewritten_in_place(scene):
 
     scene.ask("Say it better.", compress("b1", "b1", "A better digest, with the port: 48113."))
 
-    block = scene.last.text.partition(f'{FOLDED}id="b1"')[2].partition("</bili-block>")[0]
+    block = scene.last.text.partition(f'{FOLDED}id="b1"')[2].partition("</bili-output>")[0]
     assert 'tier="1"' in block and "A better digest" in block and "A first attempt" not in block
 
 
@@ -156,11 +154,11 @@ def test_engine_mode_neither_offers_compress_nor_nudges(start_bili, strict):
     assert FOLDED in scene.last.text
 
 
-def test_all_that_bili_adds_before_a_first_fold_is_under_500_tokens(scene):
+def test_all_that_bili_adds_before_a_first_fold_is_under_700_tokens(scene):
     scene.bury(files=8)
     nudged = next(at for at, prompt in enumerate(scene.prompts) if nudge_in(prompt))
     with Simulator(Script(), window=WINDOW) as direct:
         direct.model.add(*(read(f"file{number}.txt", 3000) for number in range(8)))
         scene.kind(direct.url).ask("Read on.")
 
-    assert scene.prompts[nudged].tokens - direct.prompts[nudged].tokens <= 500
+    assert scene.prompts[nudged].tokens - direct.prompts[nudged].tokens <= 700

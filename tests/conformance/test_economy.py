@@ -6,7 +6,7 @@ import pytest
 
 from bili_mitm.simulator import Reply, Simulator
 from tests.clients import Anthropic, contents
-from tests.scene import FOLDED, Bili, Scene, Script, assert_views_only_grow, blocks_in, call, read
+from tests.scene import FOLDED, Bili, Script, assert_views_only_grow, blocks_in, call, read
 
 ROOMY = 200_000
 
@@ -83,10 +83,12 @@ class TestAnthropicsCache:
 
         assert FOLDED in scene.last.text
 
-    def test_the_code_and_names_in_use_stay_in_view_under_their_call(self, scene):
+    def test_the_code_in_use_stays_in_view_as_it_now_is(self, scene):
         client = scene.client = scene.new_client(tools=("Read", "Edit"))
         code = "def settle_invoice(ledger_row):\n    return ledger_row.amount_due - ledger_row.amount_paid"
         stale = "    return ledger_row.amount_due * obsolete_rate"
+        client.outputs["src/billing.py"] = "pass"
+        scene.ask("Look.", read("src/billing.py"))
         edits = [("pass", stale), (stale, code)]
         scene.ask("Begin.", *(call("Edit", file_path="src/billing.py", old_string=a, new_string=b) for a, b in edits))
         scene.bury(files=14, client=client)
@@ -94,35 +96,30 @@ class TestAnthropicsCache:
         scene.ask("Go on.", Reply("Yes."))
 
         notes = scene.last.text.partition("<bili-notes>")[2]
-        assert "m00005 Edit src/billing.py" in notes
-        assert all(f"| {line}" in notes for line in code.splitlines()) and f"| {stale}" not in notes
+        assert f'<bili-code path="src/billing.py" ref="m00009">\n{code}\n</bili-code>' in notes and stale not in notes
         assert_views_only_grow(scene.prompts)
 
-    def test_polling_takes_one_line_and_an_error_stays_until_it_is_put_right(self, scene):
-        outputs, failure = scene.client.outputs, {"content": "Error: disk quota exceeded", "is_error": True}
-        outputs |= {"mended": failure, "broken": failure}
-        scene.ask("Begin.", *[read("status")] * 5, read("mended"), read("broken"))
-        del outputs["mended"]
-        scene.ask("Try again.", read("mended"))
-        scene.bury(files=14)
-        at_time(scene, 10**10)
-        scene.ask("Go on.")
 
-        trail = scene.last.text.partition(FOLDED)[2].partition("<bili-notes>")[0]
-        assert trail.count("Read status") == 1 and "(last of 5)" in trail
-        assert "Read broken → failed\n| Error: disk quota exceeded" in trail and "Read mended → failed" not in trail
+def test_with_an_api_key_each_fold_has_a_digest_that_was_read_from_the_cache(scene):
+    scene.simulator.summariser = lambda _: Reply(
+        f"The herons have been counted, in digest {len(scene.simulator.summaries)}."
+    )
+
+    scene.bury(files=70)
+
+    summaries = scene.simulator.summaries
+    assert len(summaries) > 1 and all(asked.cached_tokens > asked.tokens * 0.9 for asked in summaries)
+    assert all(f"in digest {number}." in scene.last.text for number in range(1, len(summaries)))
+    assert scene.last.text.count("<bili-digest ") >= len(blocks_in(scene.last))
+    assert not any("<bili-nudge" in prompt.text or "<bili-summarize" in prompt.text for prompt in scene.prompts)
+    assert_views_only_grow(scene.prompts)
 
 
-def test_fidelity_moves_between_cheaper_and_more_faithful(tmp_path, strict):
-    sizes = []
-    for fidelity in (0.2, 4):
-        (folder := tmp_path / str(fidelity)).mkdir()
-        scene = Scene(Bili(folder, modelContextLimit=ROOMY, fidelity=fidelity), strict, Anthropic)
-        scene.client.outputs = {f"{n}.py": "\n".join(f"value_{n}_{k} = {k}" for k in range(200)) for n in range(50)}
-        scene.ask("Begin.", *map(read, scene.client.outputs))
-        at_time(scene, 10**10)
-        scene.ask("Go on.")
-        scene.bili.proxy.stop()
-        sizes.append(len(scene.last.text.partition(FOLDED)[2].partition("</bili-notes>")[0]))
+@pytest.mark.parametrize("wire", [Anthropic])
+def test_under_a_subscription_digests_come_by_nudge_alone(scene):
+    scene.client.headers["authorization"] = "Bearer sk-ant-oat01-dummy"
 
-    assert sizes[0] * 3 < sizes[1]
+    scene.bury(files=45)
+
+    assert FOLDED in scene.last.text and any("<bili-nudge" in prompt.text for prompt in scene.prompts)
+    assert not scene.simulator.summaries

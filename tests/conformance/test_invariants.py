@@ -91,7 +91,7 @@ class Walk:
 
 
 def assert_grows(before, after):
-    blocks = re.compile(r"<bili-block .*?</bili-block>", re.S)
+    blocks = re.compile(r"<bili-block .*?</bili-block>|<bili-output of.*?</bili-output>", re.S)
     if before and blocks.findall(before.text) == blocks.findall(after.text):
         for earlier, later in zip(items_of(before), items_of(after), strict=False):
             assert later == earlier

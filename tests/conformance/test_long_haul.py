@@ -80,7 +80,7 @@ class TestClaudeCode:
 
         assert request in scene.last.said and "<bili-user" not in scene.last.text.partition("</bili-guide>")[2]
 
-    def test_open_tasks_stay_and_closed_ones_go(self, scene):
+    def test_open_tasks_stay_and_closed_ones_are_shown_as_closed(self, scene):
         client = scene.client = scene.new_client(tools=("Read", "TaskCreate", "TaskUpdate"))
         client.outputs = {f"t{number}": f"Task #{number} created successfully" for number in (1, 2)}
         scene.ask(
@@ -91,7 +91,8 @@ class TestClaudeCode:
         )
         scene.ask("Many small steps.", *(read(f"some/long/path/to/file_{number}.txt", 700) for number in range(150)))
 
-        assert "backfill the orders" in scene.last.text and "drop the old index" not in scene.last.text
+        assert "[completed] #1 drop the old index\n[pending] #2 backfill the orders" in scene.last.text
+        assert scene.last.text.count("drop the old index") == 1
 
     def test_a_document_larger_than_the_window_is_cut(self, scene):
         source = {"type": "text", "media_type": "text/plain", "data": contents("report", 2 * WINDOW)}
