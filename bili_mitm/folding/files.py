@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from bili_mitm.folding.edits import Edit
+from bili_mitm.folding.edits import DECLARATION, Edit
 from bili_mitm.folding.evidence import TELLING_LINE, Step
 from bili_mitm.folding.readings import LINE_CHARS, Shown, Stale
+
+LINE_ENDS = ("{", "}", ")", ",", ";", ":", ".")
 
 
 class Origin(NamedTuple):
@@ -105,10 +107,15 @@ def edited(excerpts: list[Excerpt], edit: Edit, step: Step) -> Iterator[Excerpt]
         elif edit.old:  # else the edit only adds lines, somewhere
             yield from untouched(excerpt, edit.old)
     if not placed:
-        # An edit may begin or end within a line, so only a whole file's first and last are sure to be whole.
-        whole = edit.old is None or "*** Begin Patch" in step.part.text
-        lines = new if whole else new[not new[0][:1].isspace() : -1]
+        lines = new if edit.old is None or "*** Begin Patch" in step.part.text else whole_lines(edit.old, new)
         yield from _sound(Excerpt(edit.path, lines, [origin] * len(lines), 1 if edit.old is None else None))
+
+
+def whole_lines(old: str, new: list[str]) -> list[str]:
+    """An edit may begin or end within a line. Its first and last count where both texts look as whole lines do."""
+    opens = all(text[:1].isspace() or DECLARATION.match(text) for text in (old, new[0]))
+    closes = all(text.endswith(LINE_ENDS) for text in (old, new[-1]))
+    return new[not opens : len(new) - (not closes)]
 
 
 def _in_doubt(excerpts: list[Excerpt], excerpt: Excerpt, edit: Edit) -> bool:

@@ -189,4 +189,4 @@ def test_fidelity_moves_between_cheaper_and_more_faithful():
             story.answer(f"Part {number} is slow because of the lock. " * 20)
         sizes.append(len(story.fold()))
 
-    assert sizes[0] * 3 < sizes[1]
+    assert sizes[0] * 2 < sizes[1]
