@@ -1,7 +1,7 @@
 """Each running proxy keeps a record in the data folder that says how to reach it."""
 
+import base64
 import http.client
-import logging
 import os
 from contextlib import closing, suppress
 from pathlib import Path
@@ -14,7 +14,7 @@ from bili_mitm.daemon import build
 from bili_mitm.errors import BiliError
 
 HOST = "127.0.0.1"
-SPARE = "spare"
+IN_NAME = ".empty"
 CLOCK_SLACK = 2.0  # seconds: a process's start time is derived from the boot time, which the system rounds
 
 
@@ -70,44 +70,36 @@ def publish(*, port: int, secret: str, ca_file: Path | str, background: bool, ho
     )
     draft = _file(record.pid).with_suffix(".draft")
     try:
-        with suppress(FileNotFoundError):
-            (_folder() / SPARE).rename(draft)
         draft.touch(mode=0o600)
-        with draft.open("r+b") as file:  # over the old bytes
-            file.write(msgspec.json.encode(record))
-            file.truncate()
+        draft.write_bytes(msgspec.json.encode(record))
         draft.replace(_file(record.pid))
-    except OSError as error:  # the agent that has started this proxy is running already, and needs it
-        logging.getLogger(__name__).error("Other commands will not find this proxy: %s", error)
-        with suppress(OSError):
-            draft.unlink()
+    except OSError:  # the disk is full
+        draft.unlink(missing_ok=True)
+        with suppress(OSError):  # the agent that has started this proxy needs it, even if no other command finds it
+            _empty_file_for(record).touch(mode=0o600)
     return record
 
 
 def withdraw() -> None:
-    _retire(_file(os.getpid()))
-
-
-def _retire(file: Path) -> None:
-    """The file is kept for the next proxy, which can write over it even when the disk is full."""
-    with suppress(OSError):
-        file.replace(file.with_name(SPARE))
+    for file in list(_folder().glob(f"{os.getpid()}.*")):
+        file.unlink(missing_ok=True)
 
 
 def running(*, tidy: bool = True) -> list[Record]:
     """The live proxies, newest first. With `tidy`, the records of dead ones are removed on the way."""
     records = []
-    for file in _folder().glob("*.json"):
+    for file in (*_folder().glob("*.json"), *_folder().glob(f"*{IN_NAME}")):
         try:
-            record = msgspec.json.decode(file.read_bytes(), type=Record)
-        except (OSError, msgspec.DecodeError):  # just withdrawn, or written by a build that this one cannot read
-            if tidy and not (file.stem.isdecimal() and psutil.pid_exists(int(file.stem))):
+            record = _read(file)
+        except (OSError, ValueError, msgspec.DecodeError):  # just withdrawn, or written by another build
+            pid = file.name.partition(".")[0]
+            if tidy and not (pid.isdecimal() and psutil.pid_exists(int(pid))):
                 file.unlink(missing_ok=True)
             continue
         if record.process():
             records.append(record)
         elif tidy:
-            _retire(file)
+            file.unlink(missing_ok=True)
     return sorted(records, key=lambda record: record.started, reverse=True)
 
 
@@ -129,3 +121,18 @@ def _folder() -> Path:
 
 def _file(pid: int) -> Path:
     return _folder() / f"{pid}.json"
+
+
+def _empty_file_for(record: Record) -> Path:
+    """A file that holds the record in its name, since an empty one can still be made on a full disk."""
+    short = msgspec.structs.replace(record, ca_file=os.path.relpath(record.ca_file, paths.data_dir()))
+    packed = base64.urlsafe_b64encode(msgspec.msgpack.encode(msgspec.structs.astuple(short)))
+    return _folder() / f"{record.pid}.{packed.decode()}{IN_NAME}"
+
+
+def _read(file: Path) -> Record:
+    if file.suffix != IN_NAME:
+        return msgspec.json.decode(file.read_bytes(), type=Record)
+    values = msgspec.msgpack.decode(base64.urlsafe_b64decode(file.stem.partition(".")[2]))
+    short = msgspec.convert(dict(zip(Record.__struct_fields__, values, strict=True)), Record)
+    return msgspec.structs.replace(short, ca_file=str(paths.data_dir() / short.ca_file))

@@ -86,10 +86,15 @@ class Stored(msgspec.Struct, frozen=True):
 
 
 def new_folder() -> Path:
-    """A launch's private folder. Its name stays unique across reboots."""
+    """A launch's private folder. Its name stays unique across reboots. Raises OSError if the disk is full."""
     parent = paths.data_dir() / "launches"
     parent.mkdir(mode=0o700, exist_ok=True)
     (folder := parent / f"{os.getpid()}-{os.urandom(8).hex()}").mkdir(mode=0o700)
+    try:
+        write_private(folder / FILE, "{}")
+    except OSError:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
     return folder
 
 

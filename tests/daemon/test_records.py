@@ -1,5 +1,6 @@
 import http.server
 import os
+import resource
 import subprocess
 import sys
 import threading
@@ -56,7 +57,20 @@ def test_the_record_of_a_killed_proxy_is_removed(folder, stubborn_proxy):
     stubborn_proxy.wait()
 
     assert records.running() == []
-    assert [file.name for file in folder.iterdir()] == [records.SPARE]
+    assert list(folder.iterdir()) == []
+
+
+def test_a_proxy_is_found_though_the_disk_has_no_room_for_its_record(folder):
+    ca_file, limits = folder.parent / "certs/ca-0123456789abcdef/cert.pem", resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        record = records.publish(port=65535, secret="s" * 43, ca_file=ca_file, background=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    assert records.running() == [record]
+    records.withdraw()
+    assert list(folder.iterdir()) == []
 
 
 def test_a_process_that_was_given_a_dead_proxys_pid_is_no_proxy(folder):
