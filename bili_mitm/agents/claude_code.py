@@ -79,7 +79,8 @@ PHRASES = (
     ),
     Phrase(
         r"The user hasn't heard from you|<total_tokens>|Token usage: \d|USD budget: \$|Output tokens — turn: "
-        rf"|Your response (above )?was cut off|Warning: the file exists but |{POINTER}",
+        r"|Your response (above )?was cut off|Warning: the file exists but "
+        rf"|Whenever you read a file, you should consider whether|{POINTER}",
         Weight.PASSING,
         extent=PARAGRAPH,
     ),

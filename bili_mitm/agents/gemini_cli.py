@@ -17,6 +17,7 @@ MEDIA_OMITTED = "[Binary content omitted from previous turn"
 
 PROJECT_CONTEXT = Wrapper("--- Newly Discovered Project Context ---", "--- End Project Context ---")
 HOOK_CONTEXT = Wrapper("<hook_context>", "</hook_context>")
+HOOK_NOTICE = Wrapper("[System] Tool input parameters", "by a hook before execution.")  # between the other two
 SESSION_CONTEXT = "<session_context>"
 REMINDER = re.compile(r"\s*(\[System: |System: |Here is (the user's editor context|a summary of changes))")
 
@@ -37,12 +38,12 @@ def session(session_id: str, prompt_id: str, tools: frozenset[str]) -> Session:
 
 PROFILE = Profile(
     "gemini",
-    wrappers=(PROJECT_CONTEXT, HOOK_CONTEXT),
+    wrappers=(PROJECT_CONTEXT, HOOK_CONTEXT, HOOK_NOTICE),
     phrases=(
         Phrase(f"{PROJECT_CONTEXT.opens}|{SESSION_CONTEXT}", Weight.RULES),
         Phrase(
             r"\[System: You (previously|successfully) |System: (Potential loop detected|Please continue\.\Z)"
-            r"|Here is (the|a summary of changes in the) user's editor context",
+            r"|Here is (the|a summary of changes in the) user's editor context|\[System\] Tool input parameters",
             Weight.PASSING,
         ),
     ),

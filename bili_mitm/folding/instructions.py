@@ -15,7 +15,7 @@ from bili_mitm.folding.layout import REQUEST, Note, Topic
 from bili_mitm.items import Kind, Part, hashed
 
 # Codex and Pi have no tool for skills, and Codex is left to find a nested AGENTS.md: the model reads the files.
-RULES_FILE = r"(?<![\w.-])(SKILL|AGENTS(\.override)?|CLAUDE(\.local)?|GEMINI|(\.pi|agent)/skills/[\w.-]+)\.md(?![\w.])"
+RULES_FILE = r"(?<![\w.-])(SKILL|AGENTS(\.override)?|(\.pi|agent)/skills/[\w.-]+)\.md(?![\w.])"
 READS_RULES = re.compile(rf"\b(cat|sed|head|tail|nl|bat|type|Get-Content)\s(?:(?!\\n)[^\n|;&<>]){{0,400}}?{RULES_FILE}")
 READERS = re.compile(r"read|view", re.I)
 SHELLS = re.compile(r"bash|shell|exec|terminal|command", re.I)
@@ -33,7 +33,8 @@ def notes(ref: int, part: Part, call: Part | None = None) -> Iterator[Note]:
     if part.stays:  # as words it would do nothing
         return
     if call and (text := loaded_rules(call, part)):
-        yield quoted(ref, text, Weight.RULES, f"loaded by {hashed(call.name, call.text)}")
+        asked = calls.subject(call) if SHELLS.search(call.name) else call.text  # other lines of the file add to these
+        yield quoted(ref, text, Weight.RULES, f"loaded by {hashed(asked)}")
     for injection in injections(part):
         yield from in_result(ref, injection) if part.kind is Kind.RESULT else in_message(ref, injection)
 

@@ -62,6 +62,12 @@ def call(name: str, call_id: str, arguments: Any) -> Part:
     return Part(Kind.CALL, readable(arguments), name=clean(name), call_id=clean(call_id), arguments=arguments)
 
 
+def caller_of(call: dict[str, Any], field: str) -> str:
+    """The id of the program that made a call, if one did."""
+    caller = call.get("caller")
+    return str(caller.get(field) or "") if isinstance(caller, dict) else ""
+
+
 def encoded_call(name: str, call_id: str, arguments: str) -> Part:
     """A call whose arguments are JSON in a string, unless the model wrote them wrong."""
     try:

@@ -46,7 +46,7 @@ def parts_of(role: Role, block: Json, path: Path, call_id: str = "") -> Iterator
             yield from result_parts(block, path)
         case kind if kind.endswith("tool_use"):
             call = parts.call(block["name"], block["id"], block.get("input", {}))
-            yield structs.replace(call, caller=(block.get("caller") or {}).get("tool_id") or "")
+            yield structs.replace(call, caller=parts.caller_of(block, "tool_id"))
         case kind:
             known = kind in SAFE_TO_FOLD or kind.endswith("_tool_result")
             part = parts.other(block, known=known, call_id=block.get("tool_use_id", ""))

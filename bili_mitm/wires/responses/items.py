@@ -88,7 +88,7 @@ def read_item(raw: Raw) -> Item:
 
 
 def call_item(call: Part, item: Json) -> Item:
-    caller = (item.get("caller") or {}).get("caller_id") or item.get("approval_request_id") or ""
+    caller = parts.caller_of(item, "caller_id") or item.get("approval_request_id") or ""
     return Item(Role.ASSISTANT, (structs.replace(call, pending=bool(item.get("async")), caller=caller),))
 
 
