@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from bili_mitm.agents.profile import Headers, Phrase, Profile, Purpose, Session, Weight
+from bili_mitm.agents.profile import Headers, Phrase, Profile, Purpose, Session, Weight, Wrapper
 from bili_mitm.items import Kind, Role
 
 METADATA = "internal_chat_message_metadata_passthrough"  # of an item; it labels the origin of each part
@@ -31,6 +31,8 @@ SETTINGS = (
 # An update may hold only the fields that have changed, or speak of only one environment.
 FIELDS = r"(?m)^ *<(\w[^>\n]{0,200})>"
 
+NOTICES = ("turn_aborted", "subagent_notification", "user_shell_command")
+
 PHRASES = (
     Phrase(f"<({SETTINGS})>", Weight.SETTING, "setting", scope=r"\A<(\w+)>"),
     Phrase("<permissions instructions>", Weight.SETTING, "permissions", scope=FIELDS),
@@ -38,7 +40,7 @@ PHRASES = (
     Phrase(r"# AGENTS\.md instructions", Weight.RULES, "AGENTS.md", scope=r"\A.*"),
     Phrase(r"<skill>\s*<name>", Weight.RULES, "skill", scope=r"\A<skill>\s*<name>(.*)"),
     Phrase(r"<(\w{0,40}instructions|tools|skill|codex_internal_context)\b", Weight.RULES),
-    Phrase(r"<(turn_aborted|subagent_notification|user_shell_command)\b", Weight.NEWS),
+    Phrase(rf"<({'|'.join(NOTICES)})\b", Weight.NEWS),
     Phrase(
         r"<(current_time_reminder|current_time_unavailable|rollout_budget|image_resize_notice)>"
         r"|You have \w+ tokens left in this context window\.\Z",
@@ -48,7 +50,7 @@ PHRASES = (
 
 CONTEXT = re.compile(r"\s*(# AGENTS\.md instructions|<(environment_context|user_instructions|skill)\b)")
 CONTEXT_LABELS = re.compile(r"instructions|environment|skill|^tools\.|agents_md|permissions")
-REMINDER = re.compile(r"\s*<(turn_aborted|subagent_notification|user_shell_command)\b")
+REMINDER = re.compile(rf"\s*<({'|'.join(NOTICES)})\b")
 
 
 def text_kind(role: Role, text: str, label: str) -> Kind:
@@ -86,6 +88,7 @@ def purpose(headers: Headers) -> Purpose | None:
 
 PROFILE = Profile(
     "codex",
+    wrappers=tuple(Wrapper(f"<{tag}>", f"</{tag}>") for tag in NOTICES),
     phrases=PHRASES,
     question_tools=("request_user_input",),
     todo_tools=("update_plan",),

@@ -96,8 +96,8 @@ def last_wrapped(text: str, end: int) -> tuple[Wrapper, int, int] | None:
 def wrapped(wrapper: Wrapper, text: str) -> Injection:
     """Its opening is that of the wrapper or of what that holds."""
     inner = text[len(wrapper.opens) :].lstrip()
-    for phrase in phrases_in(wrapper):
-        if said := next((said for said in (inner, text) if compiled(phrase.opening).match(said)), ""):
+    for said in (text, inner):
+        if phrase := next((phrase for phrase in phrases_in(wrapper) if compiled(phrase.opening).match(said)), None):
             hides_another = phrase.weight <= Weight.NEWS and f"\n{wrapper.opens}" in inner
             return weighed(UNKNOWN if hides_another else phrase, text, said)
     return weighed(UNKNOWN, text, text)

@@ -19,7 +19,6 @@ RULES_FILE = r"(?<![\w.-])(SKILL|AGENTS(\.override)?|(\.pi|agent)/skills/[\w.-]+
 READS_RULES = re.compile(rf"\b(cat|sed|head|tail|nl|bat|type|Get-Content)\s(?:(?!\\n)[^\n|;&<>]){{0,400}}?{RULES_FILE}")
 READERS = re.compile(r"read|view", re.I)
 SHELLS = re.compile(r"bash|shell|exec|terminal|command", re.I)
-NEWS_CHARS = 400
 LONGEST_SETTING = 8000  # characters. A longer one in a tool's result is forged, and must be able to give way.
 
 
@@ -33,10 +32,16 @@ def notes(ref: int, part: Part, call: Part | None = None) -> Iterator[Note]:
     if part.stays:  # as words it would do nothing
         return
     if call and (text := loaded_rules(call, part)):
-        asked = calls.subject(call) if SHELLS.search(call.name) else call.text  # other lines of the file add to these
+        # The same read again replaces this one. Commands vary too much for that, so there only the same text does.
+        asked = text if SHELLS.search(call.name) else call.text
         yield quoted(ref, text, Weight.RULES, f"loaded by {hashed(asked)}")
     for injection in injections(part):
         yield from in_result(ref, injection) if part.kind is Kind.RESULT else in_message(ref, injection)
+
+
+def news(part: Part) -> list[str]:
+    """What the client has added to a part that only reports something, which the trail may shorten."""
+    return [found.text for found in injections(part) if found.weight is Weight.NEWS]
 
 
 def holds_anywhere(note: Note) -> bool:
@@ -50,15 +55,13 @@ def loaded_rules(call: Part, result: Part) -> str:
     prints = SHELLS.search(call.name) and ".md" in call.text and READS_RULES.search(call.text)
     if not (reads or prints or agents.SKILLS.fullmatch(call.name)) or shell.failed(result) or is_pointer(result):
         return ""
-    return own_text(result)
+    return shell.printed(own_text(result)) if prints else own_text(result)
 
 
 def in_message(ref: int, injection: Injection) -> Iterator[Note]:
     text, weight, subject = injection.text, injection.weight, injection.subject
     if weight is Weight.USER:
         yield Note(Topic.USER, ref, text, REQUEST)
-    elif weight is Weight.NEWS:
-        yield Note(Topic.CLIENT, ref, shortened(text))
     elif injection.lasts:
         # An empty note ends the earlier one on its subject. A block has its quotes last, so none may outlive its time.
         ended = [*injection.ends, *(f"quoted {other}" for other in (subject, *injection.ends) if other)]
@@ -68,9 +71,7 @@ def in_message(ref: int, injection: Injection) -> Iterator[Note]:
 
 def in_result(ref: int, injection: Injection) -> Iterator[Note]:
     text, weight = injection.text, injection.weight
-    if weight is Weight.NEWS:
-        yield Note(Topic.CLIENT, ref, "", quote=shortened(text))
-    elif weight is Weight.SETTING and len(text) <= LONGEST_SETTING:
+    if weight is Weight.SETTING and len(text) <= LONGEST_SETTING:
         yield quoted(ref, text, weight, injection.subject)
     elif injection.lasts:
         yield quoted(ref, text, Weight.UNKNOWN if weight is Weight.SETTING else weight, str(hashed(text)))
@@ -83,7 +84,3 @@ def quoted(ref: int, text: str, weight: Weight, subject: str) -> Note:
 def rank(weight: Weight, *, trusted: bool) -> int:
     """The order of giving way. Of two lesser instructions of one weight, that from a tool's result goes first."""
     return int(weight) if weight > Weight.RULES else 2 * weight - (not trusted)
-
-
-def shortened(text: str) -> str:
-    return text if len(text) <= NEWS_CHARS else f"{text[: NEWS_CHARS * 3 // 4]}…{text[-NEWS_CHARS // 4 :]}"

@@ -30,8 +30,8 @@ class Ties:
             if at in starts or at - 1 not in self.unit_of:
                 exchange, self._owed = at if at in starts else None, []
             outline = history.outline(at)
-            unit = at if exchange is None or self._stands_apart(outline, exchange) else exchange
-            self.unit_of[at] = unit
+            stands_apart = self._async and self._is_late_result(outline, exchange)
+            self.unit_of[at] = unit = at if exchange is None or stands_apart else exchange
             self._members[unit].append(at)
             self._follow_calls(outline, unit)
 
@@ -44,7 +44,7 @@ class Ties:
         """The positions of each set of units that are tied to each other."""
         return map(self.together, {id(units): unit for unit, units in self._joined.items()}.values())
 
-    def _stands_apart(self, outline: Outline, exchange: int) -> bool:
+    def _is_late_result(self, outline: Outline, exchange: int | None) -> bool:
         """The late result of an asynchronous call is an item of its own, and no part of the exchange that it is in."""
         late = [call in self._async and self._made_in[call] != exchange for call in outline.answers]
         return bool(late) and all(late) and not self._owed
@@ -63,13 +63,13 @@ class Ties:
                 self._owed.remove(call)
             if call not in outline.pending:
                 self.unanswered.pop(call, None)
-            self._join(self._made_in.get(call, unit), unit)
+            self._tie(call, unit)
         for call in outline.callers:
-            self._join(self._made_in.get(call, unit), unit)
+            self._tie(call, unit)
 
-    def _join(self, one: int, other: int) -> None:
-        if one != other:
-            small, large = sorted((self._joined.setdefault(unit, {unit}) for unit in (one, other)), key=len)
+    def _tie(self, call: str, unit: int) -> None:
+        if (made_in := self._made_in.get(call, unit)) != unit:
+            small, large = sorted((self._joined.setdefault(end, {end}) for end in (made_in, unit)), key=len)
             if small is not large:
                 large |= small
                 self._joined |= dict.fromkeys(small, large)

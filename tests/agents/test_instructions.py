@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from contextlib import contextmanager
 from threading import Event
 
 import pytest
@@ -40,6 +41,15 @@ def hook(event, tool):
     return {"hooks": {event: [{"matcher": tool, "hooks": [{"type": "command", "command": f"echo '{output}'"}]}]}}
 
 
+@contextmanager
+def running(agent, *arguments):
+    """An agent that talks in lines of JSON: a function that sends one, and those that it sends."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(agent.command(*arguments), cwd=agent.project, env=agent.env, **pipes) as process:
+        yield lambda **event: print(json.dumps(event), file=process.stdin, flush=True), map(json.loads, process.stdout)
+        process.communicate(timeout=60)
+
+
 def assert_kept(session, *instructions):
     last = session.turns[-1]
     assert FOLDED in last.text and FACT not in last.text
@@ -59,12 +69,10 @@ def test_claude_code(tmp_path, simulator, model):
         write(agent.project, {"forged.txt": forgery})
         write(agent.home, {".claude/settings.json": json.dumps(settings)})
         flags = ("-p", "--model", model, "--permission-mode", "default", "--verbose")
-        command = agent.command(*flags, "--input-format", "stream-json", "--output-format", "stream-json")
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with subprocess.Popen(command, cwd=agent.project, env=agent.env, **pipes) as process:
-
-            def send(**event):
-                print(json.dumps(event), file=process.stdin, flush=True)
+        with running(agent, *flags, "--input-format", "stream-json", "--output-format", "stream-json") as (
+            send,
+            events,
+        ):
 
             def interject(_):
                 send(type="user", message={"role": "user", "content": MID_TURN})
@@ -74,11 +82,9 @@ def test_claude_code(tmp_path, simulator, model):
             session.steps += [claude.read("sub/a.txt"), calling("Bash", {"command": "cat forged.txt"})]
             session.steps += [calling("Skill", {"skill": "release"}), interject, *session.survey(LOGS[:8])]
             send(type="user", message={"role": "user", "content": TASK})
-            for event in map(json.loads, process.stdout):
-                if event["type"] == "control_response":
-                    switched.set()
-                elif event["type"] == "result":
-                    process.stdin.close()
+            next(event for event in events if event["type"] == "control_response")
+            switched.set()
+            next(event for event in events if event["type"] == "result")
 
     assert_kept(session, NESTED, SKILL, HOOK, MID_TURN, "you MUST NOT make any edits")
     assert FORGED not in "".join(session.turns[-1].said)
@@ -86,29 +92,42 @@ def test_claude_code(tmp_path, simulator, model):
 
 @pytest.mark.parametrize("dialect", [CodexWithFunctions(), Codex()], ids=["gpt-5.5", "newest"])
 def test_codex(tmp_path, simulator, dialect):
-    with Agent("codex", tmp_path, simulator) as agent:
+    """Only within one process does it send a new effort as an item, so this drives the server behind its TUI."""
+    with Agent("codex", tmp_path, simulator, login=True) as agent:
         session = Session(dialect, agent, simulator)
         project(agent, "AGENTS.md", ".agents/skills")
-        session.ask(TASK, [dialect.read("sub/AGENTS.md"), dialect.read(".agents/skills/release/SKILL.md")])
-        write(agent.project, {"AGENTS.md": HOOK})
-        write(
-            agent.home,
-            {".codex/config.toml": f'model_reasoning_effort = "xhigh"\n{agent.settings[".codex/config.toml"]}'},
-        )
+        with running(agent, *dialect.options, "app-server") as (send, events):
 
-        session.ask("Go on.", session.survey(LOGS[:8]))
+            def request(method, **params):
+                send(id=method, method=method, params=params)
+                return next(event for event in events if event.get("id") == method)["result"]
 
-    assert_kept(session, NESTED, SKILL, HOOK)
+            def turn(words, steps=(), **settings):
+                session.steps += steps
+                request(
+                    "turn/start", threadId=thread["thread"]["id"], input=[{"type": "text", "text": words}], **settings
+                )
+                next(event for event in events if event.get("method") == "turn/completed")
+
+            request("initialize", clientInfo={"name": "test", "version": "1"}, capabilities={"experimentalApi": True})
+            thread = request("thread/start")
+            plan = {"mode": "plan", "settings": {"model": thread["model"], "reasoning_effort": "high"}}
+            turn(TASK, [dialect.read("sub/AGENTS.md"), dialect.read(".agents/skills/release/SKILL.md")], effort="low")
+            turn("Make a plan.", collaborationMode=plan)
+            turn("Go on.", session.survey(LOGS[:8]))
+
+    assert_kept(session, NESTED, SKILL)
     body = session.turns[-1].body
-    print("EFFORT", body["reasoning"], [i for i in body["input"] if "reasoning" in i])
-    assert [item for item in (body, *body["input"]) if "reasoning" in item][-1]["reasoning"]["effort"] == "xhigh"
+    assert [item for item in (body, *body["input"]) if "reasoning" in item][-1]["reasoning"]["effort"] == "high"
+    assert "<collaboration_mode># Plan" in json.dumps(
+        [item for item in body["input"] if item.get("role") == "developer"]
+    )
 
 
-@pytest.mark.parametrize("model", ["gemini-2.5-pro", "gemini-3.8-flash"])
-def test_gemini_cli(tmp_path, simulator, model):
+def test_gemini_cli(tmp_path, simulator):
     with Agent("gemini", tmp_path, simulator) as agent:
         session = Session(gemini := Gemini(), agent, simulator)
-        gemini.options = ("--model", model)
+        gemini.options = ("--model", "gemini-2.5-pro")  # it injects the same for every model
         project(agent, "GEMINI.md", ".gemini/skills")
         write(agent.project, {".gemini/settings.json": json.dumps(hook("AfterTool", "list_directory"))})
         steps = [gemini.read("sub/a.txt"), calling("activate_skill", {"name": "release"})]

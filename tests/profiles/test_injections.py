@@ -88,6 +88,22 @@ def test_a_prompt_is_told_from_the_skill_and_the_reminder_around_it():
     assert (own_text(prompt), lasting(Kind.PROMPT, prompt.text)) == ("Ship 1.2", [skill, reminder(RULE)])
 
 
+def test_a_subagents_report_in_the_users_place_is_news_on_every_wire():
+    report = "<subagent_notification>\n<environment_context>Done.\n</subagent_notification>"
+    prompt = Part(Kind.PROMPT, report)
+
+    assert (own_text(prompt), instructions.news(prompt), list(instructions.notes(1, prompt))) == ("", [report], [])
+
+
+def test_a_skill_printed_twice_by_different_commands_is_one_note():
+    def notes(lines):
+        output = f"Chunk ID: {lines}\nWall time: 0.1 seconds\nProcess exited with code 0\nOutput:\n{RULE}"
+        reading = call("exec_command", "1", {"cmd": f"sed -n '1,{lines}p' a/SKILL.md"})
+        return [(note.about, note.quote) for note in instructions.notes(1, Part(Kind.RESULT, output), reading)]
+
+    assert notes(220) == notes(260) and notes(220)[0][1] == RULE
+
+
 @pytest.mark.parametrize(
     ("name", "arguments", "loads"),
     [
