@@ -1,6 +1,7 @@
 """What the client has told the model to obey, and what bili does not know to be safe to fold, outlast every fold."""
 
 import json
+import random
 
 import pytest
 
@@ -136,6 +137,26 @@ def test_a_slow_call_stays_until_its_result_comes_and_then_folds_with_it(scene):
 
     client.history.append(client.user("Go on."))
     assert call_id not in work(scene)
+
+
+@pytest.mark.parametrize("wire", [Anthropic, Responses])
+def test_slow_calls_among_pins_leave_a_valid_request_at_every_step(scene):
+    client, chance, waiting, marks = begin(scene), random.Random(7), [], []
+    for step in range(40):
+        match chance.randrange(6):
+            case 0:
+                waiting.append(injections.start_slow_call(client))
+            case 1 if waiting:
+                injections.finish_slow_call(client, waiting.pop(chance.randrange(len(waiting))), contents("late", 500))
+            case 2:
+                marks.append(chance.choice([injections.inject_instruction, injections.inject_unknown])(client, chance))
+        exchange(client, contents(f"file{step}", 3000), f"file{step}")
+
+        client.go_on()
+
+        assert [kept for kept in waiting + marks if kept not in scene.last.raw.decode()] == []
+        client.history.append(client.user("Go on."))
+    assert waiting and marks and scene.last.tokens < WINDOW * 0.75
 
 
 @pytest.mark.parametrize("wire", [Responses])
