@@ -11,11 +11,12 @@ from itertools import groupby, takewhile
 from operator import getitem
 from typing import Any
 
-import msgspec
+from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from bili_mitm.archive import fulltext
 from bili_mitm.archive.database import expand, pack, shrink, unpack
+from bili_mitm.folding.layout import Block, Topic
 from bili_mitm.items import Item, Kind, Role
 from bili_mitm.wires import WIRES, rawjson
 
@@ -128,12 +129,13 @@ def _date_digests(rows: Rows) -> None:
             dated.add(row)
             [(data,)] = rows("SELECT data FROM blocks WHERE id = ?", (row,))
             seen = rows("SELECT ref FROM entries WHERE branch = ? AND position = ?", (branch, length - 1))
-            block = unpack(data, dict[str, Any])
-            if seen and any(note[0] == "digest" for note in block["notes"]):
-                rows("UPDATE blocks SET data = ? WHERE id = ?", (pack(block | {"seen_ref": seen[0][0]}), row))
+            block = unpack(data, Block)
+            if seen and any(note.topic is Topic.DIGEST for note in block.notes):
+                notes = (structs.replace(n, seen_ref=seen[0][0]) if n.topic is Topic.DIGEST else n for n in block.notes)
+                rows("UPDATE blocks SET data = ? WHERE id = ?", (pack(structs.replace(block, notes=tuple(notes))), row))
 
 
-class _LayoutBlocks(msgspec.Struct):
+class _LayoutBlocks(Struct):
     blocks: list[int]
 
 

@@ -17,7 +17,7 @@ from sqlalchemy import select, update
 from bili_mitm.archive import Archive, bundle, format2, schema
 from bili_mitm.archive.bundle import Branch, Bundle, Conversation, Folded, Original, Rounds, as_bytes
 from bili_mitm.archive.database import pack, shrink
-from bili_mitm.archive.replies import Replies, echo_hash
+from bili_mitm.archive.replies import echo_hash
 from bili_mitm.archive.sqlite import greatest, insert
 from bili_mitm.archive.store import NO_LIMIT, Entry, Moment
 from bili_mitm.archive.validation import validate
@@ -117,7 +117,7 @@ class Merge:
         new = [(each, shrink(as_bytes(each.data))) for each in self._lacking(branch, target, originals)]
         self._write(target, self._add_entries(branch, target, new))
         assert target.row
-        known = {structs.replace(f.block, seen_ref=0): f.id for f in bundle.blocks_of(self.archive, target.row)}
+        known = {structs.replace(f.block, notes=()): f.id for f in bundle.blocks_of(self.archive, target.row)}
         self._write(target, self._add_blocks(target.row, target.conversation.id, blocks, known))
         layouts = {(length, pack(layout)) for length, layout in bundle.layouts_of(self.archive, target.row)}
         endings = {ending for ending, _ in bundle.handoffs_of(self.archive, target.row)}
@@ -170,7 +170,7 @@ class Merge:
         return originals[held:] if sent >= held else []
 
     def _add_entries(self, branch: Branch, target: Target, new: list[tuple[Original, bytes]]) -> Steps:
-        store, replies, conversation = self.archive.store, Replies(self.archive.store), target.conversation
+        store, replies, conversation = self.archive.store, self.archive.replies, target.conversation
         if target.row and not new:
             return
         row = target.row = target.row or self._add_branch(branch, target)
@@ -207,7 +207,7 @@ class Merge:
 
     def _replace_reply(self, row: int, target: Target, new: list[Original]) -> None:
         """The last reply here gives way to its echo or, if the history went on without it, is discarded."""
-        replies, wire = Replies(self.archive.store), WIRES[target.conversation.about.wire]
+        replies, wire = self.archive.replies, WIRES[target.conversation.about.wire]
         for reply in replies.own(row, target.length):
             echo = list(takewhile(lambda each: self.outlines[each.branch, each.ref].reply and not each.echo, new))
             raws = [as_bytes(each.data) for each in echo]
@@ -227,7 +227,7 @@ class Merge:
 
     def _add_blocks(self, row: int, conversation: str, carried: list[Folded], known: dict[Block, int]) -> Steps:
         for folded in carried:
-            if (block := structs.replace(folded.block, seen_ref=0)) not in known:
+            if (block := structs.replace(folded.block, notes=())) not in known:  # a migration may have dated the notes
                 ids: dict[int, int] = {}
                 self.archive.views.add_block(row, conversation, folded.block, ids)
                 known[block], self.new_blocks = ids[block.number], self.new_blocks + 1

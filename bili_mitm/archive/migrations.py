@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from sqlalchemy import Connection
 
-from bili_mitm.archive import schema
+from bili_mitm.archive import schema, sqlite
 
 
 def _to_format_2(connection: Connection) -> None:
@@ -24,4 +24,4 @@ def upgrade(connection: Connection, version: int) -> None:
     else:
         for start in range(version, schema.VERSION):
             STEPS[start](connection)
-    connection.exec_driver_sql(f"PRAGMA user_version = {schema.VERSION}")
+    sqlite.set_schema_version(connection.exec_driver_sql, schema.VERSION)

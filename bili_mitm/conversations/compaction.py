@@ -9,7 +9,6 @@ from typing import Any
 
 from sqlalchemy import Row
 
-from bili_mitm.archive.replies import Replies
 from bili_mitm.conversations.branches import Branch, Branches
 from bili_mitm.conversations.matching import Incoming, Match
 from bili_mitm.conversations.replies import find_echo
@@ -23,12 +22,16 @@ def continued(branches: Branches, incoming: Incoming) -> Match | None:
     """The branch whose relayed summary, or whose last round, this history has kept."""
     if handoff := _handoff(branches, incoming):
         return _keeping_tail(branches, incoming, handoff) or _summarised(branches, handoff)
-    kept = {outline.key for outline in incoming.outlines if outline.answers}
     for branch in map(branches.get, branches.archive.store.hinted(incoming.request.hint)):
-        recent = range(len(branch.keys))[-KEPT_ITEMS:]
-        if (start := next((at for at in recent if branch.keys[at] in kept), None)) is not None:
+        if (start := _kept_result(branch, incoming)) is not None:
             return Match(branch, 0, last_ref=_last_kept(branches, branch, start, incoming))
     return None
+
+
+def _kept_result(branch: Branch, incoming: Incoming) -> int | None:
+    """The position of the first result near the branch's end that the history has too."""
+    kept = {outline.key for outline in incoming.outlines if outline.answers}
+    return next((at for at in range(len(branch.keys))[-KEPT_ITEMS:] if branch.keys[at] in kept), None)
 
 
 def _handoff(branches: Branches, incoming: Incoming) -> Row[Any] | None:
@@ -42,13 +45,18 @@ def _handoff(branches: Branches, incoming: Incoming) -> Row[Any] | None:
         return found[0]
     found = [handoff for handoff in found if len(handoff.ending) >= LEAST_ENDING]
     if _of_several(found):  # chance has given two conversations this summary, so it takes more to tell which
-        keeping = [handoff for handoff in found if _keeping_tail(branches, incoming, handoff)]
+        keeping = [handoff for handoff in found if _keeps_result(branches, incoming, handoff)]
         found = keeping or [handoff for handoff in found if not _was_continued(branches, handoff)]
     return found[0] if found and not _of_several(found) else None
 
 
 def _of_several(handoffs: list[Row[Any]]) -> bool:
     return len({handoff.conversation for handoff in handoffs}) > 1
+
+
+def _keeps_result(branches: Branches, incoming: Incoming, handoff: Row[Any]) -> bool:
+    match = _keeping_tail(branches, incoming, handoff)
+    return match is not None and _kept_result(match.branch, incoming) is not None
 
 
 def _was_continued(branches: Branches, handoff: Row[Any]) -> bool:
@@ -88,6 +96,6 @@ def _last_kept(branches: Branches, branch: Branch, start: int, incoming: Incomin
             if answered.isdisjoint(result.call_id for result in item.of(Kind.RESULT)):
                 continue
         last_ref = entry.ref
-    own = Replies(archive.store).own(branch.id, len(branch.entries))
+    own = archive.replies.own(branch.id, len(branch.entries))
     echo = find_echo(own, incoming.wire, incoming.request.items, incoming.outlines, 0)
     return echo.reply.entries[-1].ref if echo else last_ref

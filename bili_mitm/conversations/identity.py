@@ -14,12 +14,9 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from bili_mitm.archive.replies import Replies
 from bili_mitm.conversations import compaction
 from bili_mitm.conversations.branches import Branch, Branches, chains
-from bili_mitm.conversations.matching import Incoming, compare
-from bili_mitm.conversations.matching import Match as Match
-from bili_mitm.conversations.replies import ending_of as ending_of
+from bili_mitm.conversations.matching import Incoming, Match, compare
 from bili_mitm.conversations.replies import find_echo, reply_spans
 from bili_mitm.items import Item, Kind, Outline, opening_length
 from bili_mitm.wires.base import Request, Wire
@@ -37,7 +34,7 @@ def find(branches: Branches, wire: Wire, request: Request, outlines: list[Outlin
     judge = Kinship(branches, incoming, project)
     # The usual request adds a reply and its answers to a branch in memory.
     match = judge.best([branch for branch in reversed(branches.recent.values()) if branch.hint == request.hint])
-    if match and match.extends and len(reply_spans(outlines, match.shared)) <= 1 and not judge.is_doubtful(match):
+    if match and judge.is_one_step(match) and not judge.is_doubtful(match):
         return match
     candidates = [*([match.branch] if match else []), *map(branches.get, _stored_candidates(branches, incoming))]
     return judge.best(candidates) or compaction.continued(branches, incoming)
@@ -83,6 +80,10 @@ class Kinship:
             matches = [match for match in matches if not match.changed and self._echoes_reply(match)] or matches
         return max(matches, key=lambda m: (m.shared, m.branch.hint == hint, m.extends, not m.changed), default=None)
 
+    def is_one_step(self, match: Match) -> bool:
+        """Whether the history is the whole branch, and then one reply at most."""
+        return match.extends and len(reply_spans(self.incoming.outlines, match.shared)) <= 1
+
     def is_doubtful(self, match: Match) -> bool:
         """Whether its changed results may be those of another session, which got the same replies to other results."""
         if not match.changed or self._has_same_id(match):
@@ -120,19 +121,17 @@ class Kinship:
     def _is_next_step(self, match: Match, opening: int, project: str) -> bool:
         """A repeat of a mere opening is not: it may be a retry, or as well another session."""
         branch, outlines = match.branch, self.incoming.outlines
-        if branch.hint or self.incoming.request.hint or not match.extends or project != self.project:
+        if branch.hint or self.incoming.request.hint or not self.is_one_step(match) or project != self.project:
             return False
         if not reply_spans(outlines, match.shared):
             goes_on = match.shared > opening
         else:
-            goes_on = self._echoes_reply(match) or not Replies(self.branches.archive.store).after(
-                branch.id, match.shared
-            )
+            goes_on = self._echoes_reply(match) or not self.branches.archive.replies.after(branch.id, match.shared)
         return goes_on and (bool(project) or self._has_same_context(branch, opening))
 
     def _echoes_reply(self, match: Match) -> bool:
         incoming = self.incoming
-        stored = Replies(self.branches.archive.store).after(match.branch.id, match.shared) if match.extends else []
+        stored = self.branches.archive.replies.after(match.branch.id, match.shared) if self.is_one_step(match) else []
         return bool(find_echo(stored, incoming.wire, incoming.request.items, incoming.outlines, match.shared))
 
     def _has_same_context(self, branch: Branch, opening: int) -> bool:

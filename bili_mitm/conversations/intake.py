@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from bili_mitm import printable
-from bili_mitm.archive.replies import Replies
 from bili_mitm.archive.store import NO_LIMIT, About, Entry, Moment
 from bili_mitm.conversations.branches import Branch, Branches, chains
 from bili_mitm.conversations.matching import Match
@@ -79,7 +78,7 @@ class Intake:
 
     def _settle_replies(self, branch: Branch) -> Echo | None:
         """Find the stored reply that the client has sent back. It has abandoned the branch's own, if that is not it."""
-        replies, length = Replies(self.branches.archive.store), self.shared
+        replies, length = self.branches.archive.replies, self.shared
         stored = replies.after(branch.id, length)
         echo = find_echo(stored, self.wire, self.request.items, self.outlines, length)
         if stored and not (echo and echo.reply.branch == branch.id):
@@ -93,7 +92,7 @@ class Intake:
         archive, length = self.branches.archive, len(parent.entries)
         if self.request.purpose is Purpose.TRANSCRIPT or (self.match and self.match.attached):
             return []
-        own = Replies(archive.store).own(parent.id, length)
+        own = archive.replies.own(parent.id, length)
         if not (echo := find_echo(own, self.wire, self.request.items, self.outlines, self.shared)):
             return []
         echoed, _ = self._append(parent, echo.span, echo, echo.reply.moment)
@@ -153,7 +152,7 @@ class Intake:
             versions = [
                 (self.outlines[at].digest, items[at], item) for at, item in zip(echo.span, echo.items, strict=True)
             ]
-            Replies(archive.store).withdraw(echo.reply, branch.id, versions)
+            archive.replies.withdraw(echo.reply, branch.id, versions)
             refs = [entry.ref for entry in echo.reply.entries[: echo.span.stop - span.start]]
         reused = len(refs)
         refs += archive.store.take_refs(branch.conversation, len(span) - reused)

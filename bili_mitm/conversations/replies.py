@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from bili_mitm.archive import Archive
-from bili_mitm.archive.replies import Replies, StoredReply, echo_hash, kinds_hash
+from bili_mitm.archive.replies import StoredReply, echo_hash, kinds_hash
 from bili_mitm.archive.store import NO_LIMIT, Entry, Moment
 from bili_mitm.conversations.branches import Branch, Branches, place_of
 from bili_mitm.conversations.outlines import hashed
@@ -49,7 +49,7 @@ def store_reply(
         return
     if not (shown := list(_shown(output, hidden))):
         return
-    store, replies, shown_items = archive.store, Replies(archive.store), [item for _, item in shown]
+    store, replies, shown_items = archive.store, archive.replies, [item for _, item in shown]
     with archive.writing():
         if not replies.accepts(branch.id, branch.entries[length - 1].chain):
             return

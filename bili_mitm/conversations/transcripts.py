@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from bili_mitm.archive.replies import Replies
+from bili_mitm import agents
 from bili_mitm.archive.store import Entry
 from bili_mitm.conversations.branches import Branch, Branches
 from bili_mitm.conversations.matching import Match
@@ -18,14 +18,7 @@ from bili_mitm.folding.evidence import TELLING_LINE
 from bili_mitm.items import Item, Kind, Role
 from bili_mitm.wires.base import Request, Wire
 
-# The second form is Pi's, for the earlier part of a turn that it cuts in two.
-FORMS = (
-    re.compile(r"(?:.*\n\n)?<conversation>\n((?s:.*))\n</conversation>"),
-    re.compile(r"# Conversation\n((?s:.*))\n\n# Instructions\n"),
-)
 LABEL = re.compile(r"^\[[A-Z][a-z ]+\]: ")  # who is speaking
-# Lines that quote nothing: a call in the agent's notation, and Pi's mark of a cut.
-AGENTS_OWN = ("[Assistant tool call", "[... ")
 RESULT_CHARS = 2000  # both cut a result here
 LINE_CHARS = 200  # by which a line is known
 LEAST_LINES = 3  # to be quoted from after the opening, which two conversations may share
@@ -70,7 +63,7 @@ def source(branches: Branches, wire: Wire, request: Request) -> Source | None:
     for branch in map(branches.get, store.hinted(request.hint)):
         if best and branch.keys[:2] != best.keys[:2]:
             continue  # only a fork of it can hold more, so the histories before earlier compactions need no reading
-        replies = Replies(branches.archive.store).own(branch.id, len(branch.entries))
+        replies = branches.archive.replies.own(branch.id, len(branch.entries))
         own = branch.entries + [entry for reply in replies for entry in reply.entries]
         positions = positions_in(own, trace)
         if len(positions) > max(len(held), len(quotes) // 2):
@@ -88,7 +81,7 @@ def source(branches: Branches, wire: Wire, request: Request) -> Source | None:
 def locate(wire: Wire, request: Request) -> tuple[int, re.Match[str]] | None:
     """The message with the transcript. It need not be the last: on Claude, Pi's settings follow it."""
     for at, item in enumerate(map(wire.item, request.items)):
-        for form in FORMS:
+        for form in agents.TRANSCRIPTS:
             if item.editable and (found := form.match(item.editable[-1].text)):
                 return at, found
     return None
@@ -99,7 +92,7 @@ def quotes_in(written: str) -> dict[str, int]:
     quotes: dict[str, int] = {}
     for found in re.finditer(".+", written):
         line = first_line(LABEL.sub("", found[0]))
-        if len(line) >= TELLING_LINE and not found[0].startswith(AGENTS_OWN):
+        if len(line) >= TELLING_LINE and not found[0].startswith(agents.TRANSCRIPT_NOTATION):
             quotes.setdefault(line, found.end())
     return quotes
 

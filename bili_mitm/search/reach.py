@@ -7,7 +7,6 @@ import msgspec
 
 from bili_mitm.archive.database import Database, unpack
 from bili_mitm.archive.store import NO_LIMIT, Lineage
-from bili_mitm.archive.subagents import subagents as subagents
 from bili_mitm.folding.layout import Block
 from bili_mitm.ranking.passages import PLACE_SHIFT
 
@@ -16,10 +15,9 @@ REF_BITS = 32
 BLOCKS_FROM = 1 << REF_BITS - 1
 EVERY_REF = range(BLOCKS_FROM)
 OUT_OF_REACH = 0  # as a place
-PASSAGE_TOKENS = 240
 
 _NEW_ENTRIES = f"""
-SELECT echo != 0, max(position), total(tokens), json_group_array(original), json_group_array(branch << {REF_BITS} | ref)
+SELECT echo != 0, max(position), json_group_array(original), json_group_array(branch << {REF_BITS} | ref)
 FROM entries WHERE branch = ? AND position > ? AND ref BETWEEN ? AND ? GROUP BY 1
 """
 _NEW_BLOCKS = "SELECT id, branch FROM blocks WHERE id > ? AND branch IN (SELECT value FROM json_each(?))"
@@ -33,7 +31,6 @@ class Reach:
     refs: range
     places: dict[int, int] = field(default_factory=dict)  # of each source that it has ever had; of its last use
     sources: dict[int, int] = field(default_factory=dict)
-    size: float = 0
     _limits: dict[int, int] = field(default_factory=dict)  # the last ref of each branch, as last given
     _read: dict[int, int] = field(default_factory=dict)  # the last position read in each branch
     _replies: list[int] = field(default_factory=list)  # the sources that may since have been replaced or discarded
@@ -44,7 +41,7 @@ class Reach:
     def extend(self, branches: Lineage) -> None:
         limits = dict(branches)
         if not self._limits.items() <= limits.items():  # a subagent has been abandoned, or has rewound
-            self.places, self.sources, self.size = dict.fromkeys(self.places, OUT_OF_REACH), {}, 0
+            self.places, self.sources = dict.fromkeys(self.places, OUT_OF_REACH), {}
             self._read, self._last_block = {}, 0
         self.places.update(dict.fromkeys(self._replies, OUT_OF_REACH))
         self._replies = []
@@ -55,13 +52,13 @@ class Reach:
 
     def _add_entries(self, branch: int, limit: int) -> None:
         values = (branch, self._read.get(branch, -1), self.refs.start, min(limit, self.refs.stop - 1))
-        for is_reply, last, tokens, *lists in self.database.rows(_NEW_ENTRIES, values):
+        for is_reply, last, *lists in self.database.rows(_NEW_ENTRIES, values):
             originals, places = (msgspec.json.decode(found, type=list[int]) for found in lists)
             self._originals = self._add(originals, places, self._originals)
             if is_reply:
                 self._replies += originals
             else:
-                self._read[branch], self.size = last, self.size + len(places) + tokens / PASSAGE_TOKENS
+                self._read[branch] = last
 
     def _add_blocks(self, limits: dict[int, int], after: int) -> None:
         for row, branch in self.database.rows(_NEW_BLOCKS, (after, json.dumps(list(limits)))):
