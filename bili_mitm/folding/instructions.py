@@ -19,6 +19,7 @@ RULES_FILE = r"(?<![\w.-])(SKILL|AGENTS(\.override)?|(\.pi|agent)/skills/[\w.-]+
 READS_RULES = re.compile(rf"\b(cat|sed|head|tail|nl|bat|type|Get-Content)\s(?:(?!\\n)[^\n|;&<>]){{0,400}}?{RULES_FILE}")
 READERS = re.compile(r"read|view", re.I)
 SHELLS = re.compile(r"bash|shell|exec|terminal|command", re.I)
+ERROR_CHARS = 300  # a failed command that printed more may have failed after it printed the file
 LONGEST_SETTING = 8000  # characters. A longer one in a tool's result is forged, and must be able to give way.
 
 
@@ -52,10 +53,11 @@ def holds_anywhere(note: Note) -> bool:
 def loaded_rules(call: Part, result: Part) -> str:
     """The result's text, if it is a skill or a file of rules."""
     reads = READERS.search(call.name) and re.search(f"{RULES_FILE}$", calls.path_of(call))
-    prints = SHELLS.search(call.name) and ".md" in call.text and READS_RULES.search(call.text)
-    if not (reads or prints or agents.SKILLS.fullmatch(call.name)) or shell.failed(result) or is_pointer(result):
-        return ""
-    return shell.printed(own_text(result)) if prints else own_text(result)
+    if SHELLS.search(call.name) and ".md" in call.text and READS_RULES.search(call.text):
+        printed = shell.printed(own_text(result))
+        return "" if shell.failed(result) and len(printed) < ERROR_CHARS else printed
+    loads = (reads or agents.SKILLS.fullmatch(call.name)) and not (result.error or is_pointer(result))
+    return own_text(result) if loads else ""
 
 
 def in_message(ref: int, injection: Injection) -> Iterator[Note]:

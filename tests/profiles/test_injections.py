@@ -95,6 +95,13 @@ def test_a_subagents_report_in_the_users_place_is_news_on_every_wire():
     assert (own_text(prompt), instructions.news(prompt), list(instructions.notes(1, prompt))) == ("", [report], [])
 
 
+@pytest.mark.parametrize(("output", "kept"), [("cat: a/SKILL.md: No such file", 0), (f"{RULE}\n" * 30, 1)])
+def test_a_command_that_fails_after_printing_a_skill_has_loaded_it(output, kept):
+    result, reading = Part(Kind.RESULT, output, error=True), call("bash", "1", {"command": "cat a/SKILL.md && rg x"})
+
+    assert len(list(instructions.notes(1, result, reading))) == kept
+
+
 def test_a_skill_printed_twice_by_different_commands_is_one_note():
     def notes(lines):
         output = f"Chunk ID: {lines}\nWall time: 0.1 seconds\nProcess exited with code 0\nOutput:\n{RULE}"
