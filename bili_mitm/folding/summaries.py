@@ -20,7 +20,7 @@ LEAST_WORDS, MOST_WORDS, TOKENS_FOR_A_WORD = 200, 600, 150  # a digest's length 
 TOKENS_IN_A_WORD = 2  # at most, with paths and names among them
 DISTILLED = 0.3  # of the digests' room: what one that replaces them all may take
 LEAST_CHARS = 25  # a shorter answer is no digest
-BEFORE_A_PAUSE = 25_000  # tokens that no digest covers, from which the end of a turn is worth one
+BEFORE_A_PAUSE = 30_000  # tokens that no digest covers, from which the end of a turn is worth one
 
 
 @dataclass(frozen=True)
@@ -39,22 +39,26 @@ def wanted(shape: Shape, budget: Budget, context: PlanContext, *, ends_turn: boo
         return None
     if not (ends_turn or context.summarises_in_loop):
         return None
-    length, estimate = len(shape.history), planner.estimated(shape, budget, context)
-    seen = max((digest.seen for digest in layout.digests if digest.text), default=0)
-    uncovered = shape.tokens(shape.foldable(max(seen, shape.frontier), length))
-    before_a_pause = ends_turn and estimate.spent is None and uncovered >= BEFORE_A_PAUSE and estimate.gain > 0
+    estimate = planner.estimated(shape, budget, context)
+    # A conversation with no fold yet has no savings to pay for a guess.
+    before_a_pause = ends_turn and layout.blocks and uncovered(shape) >= BEFORE_A_PAUSE
     if not (before_a_pause or planner.ripe(shape, budget, replace(estimate, at_prompt=ends_turn))):
         return None
     return request(shape, budget)
 
 
+def uncovered(shape: Shape, *, held: bool = True) -> int:
+    """The tokens of the history that no digest in the view stands for, nor, with `held`, one that waits for a fold."""
+    seen = max((digest.seen for digest in shape.layout.digests if digest.text and held), default=0)
+    folded = sum(block.covers for block in planner.undigested(shape) if block.end > seen)
+    return folded + shape.tokens(shape.foldable(max(seen, shape.frontier), len(shape.history)))
+
+
 def request(shape: Shape, budget: Budget) -> SummaryRequest:
     """A digest that is held is not in the view, so the new one covers the same ground and takes its place."""
     blocks, length = shape.layout.blocks, len(shape.history)
-    undigested = planner.undigested(shape)
-    uncovered = shape.tokens(shape.foldable(shape.frontier, length)) + sum(block.covers for block in undigested)
-    digested = blocks[: len(blocks) - len(undigested)]
-    words = min(max(uncovered // TOKENS_FOR_A_WORD, LEAST_WORDS), MOST_WORDS)
+    digested = blocks[: len(blocks) - len(planner.undigested(shape))]
+    words = min(max(uncovered(shape, held=False) // TOKENS_FOR_A_WORD, LEAST_WORDS), MOST_WORDS)
     scope, replaces = "summarize_since" if digested else "summarize_first", 0
     if weight(blocks, Topic.DIGEST) > budget.distils_above:
         words += int(budget.distils_above * DISTILLED) // TOKENS_IN_A_WORD
