@@ -28,6 +28,7 @@ def notes_of(history: History, positions: Sequence[int]) -> Iterator[Note]:
         for part in item.parts:
             call = waiting.pop(part.call_id, None) if part.kind in (Kind.RESULT, Kind.OTHER) else None
             yield from instructions.notes(ref, part, call)
+            yield from (worklog.on_news(ref, text) for text in instructions.news(part))
             if call and (agreed := list(agreements(ref, call, part))):
                 yield from agreed
             elif call:
