@@ -34,7 +34,7 @@ def show(shell: str | None, *, unset: bool, as_json: bool) -> None:
         variables = _own_values()
     else:
         record, route = _route()
-        if not (route.passthrough or as_json):
+        if sys.stderr.isatty() and not route.passthrough:  # a script may evaluate all that it is given
             subscription.say_once()
         variables = dict(environment.applied({}, Shell(os.environ).command(route).variables, os.environ))
     if as_json:
