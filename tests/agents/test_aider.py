@@ -47,7 +47,12 @@ def test_a_chat_of_twice_the_window_is_folded_and_resumed_with_its_files_whole(a
     options = (f"--model={model}", "--no-git", "--read=RULES.md", "--max-chat-history-tokens=1000000")
     readings = [line for name in ("heron.txt", *LOGS) for line in (f"/run cat {name}", "Note that.")]
     search = Reply(calls=[Call("search_context", {"query": QUERY})])
-    simulator.model = lambda p: search if QUESTION in "".join(p.said) and p.tools and not p.results else Reply("Noted.")
+
+    def answer(prompt):  # a block's quotes are results too
+        has_searched = any(result.name == "search_context" for result in prompt.results)
+        return search if QUESTION in "".join(prompt.said) and prompt.tools and not has_searched else Reply("Noted.")
+
+    simulator.model = answer
 
     done = chat(aider, [TASK, *readings, QUESTION], *options)
     *_, surveyed, searched = simulator.prompts
