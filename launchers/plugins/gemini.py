@@ -33,6 +33,10 @@ class GeminiPlugin(Plugin):
         if self.agent.sandboxed():
             raise Unfit("Gemini CLI is set to run in a sandbox, from which it cannot reach bili")
         self.check({})
+        self.notes.append(
+            "the service holds the port only while you are logged in. If other people use this machine, "
+            "run `loginctl enable-linger` on Linux, or prefer `bili gemini`"
+        )
         file = self.config_file
         program, *args = site.command("mcp")
         return [
