@@ -15,8 +15,6 @@ from bili_mitm.ranking.merging import Match, Room
 from bili_mitm.ranking.passages import PLACE_SHIFT
 from bili_mitm.ranking.query import parse
 
-CANDIDATES, PER_RESULT = 16, 2  # how many passages are read, beside as many again that turn out to be in view
-
 
 @dataclass(frozen=True)
 class Found:
@@ -31,7 +29,7 @@ def rank(corpus: Corpus, text: str, room: Room) -> list[Match]:
     """The best matches, best first."""
     query = parse(text)
     terms = candidates.weigh(query, corpus)
-    count = CANDIDATES + PER_RESULT * room.matches
+    count = query.style.spare + room.matches  # as many again may turn out to be in view
     scored: list[scoring.Scored] = []
     in_view: set[int] = set()
     for key, context in candidates.candidates(query, terms, 2 * count).items():

@@ -25,13 +25,24 @@ class Style(NamedTuple):
     saturation: float  # BM25's k1
     closeness: float  # what terms that stand together count for, beside BM25
     brevity: float  # how much a passage loses for being part of a long text
+    spare: int  # how many more passages are read than are asked for
 
 
 # Keywords are mostly remembered from the very line that is wanted. What the user says is seldom repeated.
-KEYWORDS = Style({Voice.USER: 1.2, Voice.ASSISTANT: 1.15, Voice.DIGEST: 1.15, Voice.THINKING: 0.9}, 0.8, 1.0, 0.0)
+KEYWORDS = Style(
+    {Voice.USER: 1.2, Voice.ASSISTANT: 1.15, Voice.DIGEST: 1.15, Voice.THINKING: 0.9},
+    saturation=0.8,
+    closeness=1.0,
+    brevity=0.0,
+    spare=18,
+)
 # A question is mostly answered where someone drew a conclusion. Files and logs repeat its words without answering it.
 QUESTION = Style(
-    {Voice.USER: 1.2, Voice.ASSISTANT: 1.5, Voice.DIGEST: 1.3, Voice.THINKING: 0.65, Voice.CALL: 0.9}, 1.4, 0.3, 0.3
+    {Voice.USER: 1.2, Voice.ASSISTANT: 1.5, Voice.DIGEST: 1.3, Voice.THINKING: 0.65, Voice.CALL: 0.9},
+    saturation=1.4,
+    closeness=0.3,
+    brevity=0.3,
+    spare=28,
 )
 SYSTEM_VOICE = 0.8
 

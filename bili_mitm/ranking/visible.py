@@ -20,12 +20,10 @@ class Visible:
 
     def holds(self, passage: Passage, focus: range) -> bool:
         """A passage that differs from a visible one in a value near its match is not visible."""
-        if not self._texts:
+        if not self._runs or not self._runs.issuperset(_runs(passage.words_around(focus))):
             return False
         runs = _runs(words.plain(passage.text))
-        if not runs or sum(run in self._runs for run in runs) < NEARLY_ALL * len(runs):
-            return False
-        return self._runs.issuperset(_runs(passage.words_around(focus)))
+        return bool(runs) and sum(run in self._runs for run in runs) >= NEARLY_ALL * len(runs)
 
 
 def _runs(found: list[str]) -> list[int]:

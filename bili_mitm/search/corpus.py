@@ -71,7 +71,6 @@ class ArchiveCorpus:
         self.reach = self.coverage.reach if self.coverage else None
         shards = self.coverage.shards if self.coverage else self.index.fulltext.shards()
         self.size, self._shards = sum(shards.values()), sorted(shards.items(), reverse=True)
-        self._stretches = list(filter(None, self.reach.stretches)) if self.reach else [EVERY_KEY]
         self._own = dict(self.lineage)
 
     def postings(self, terms: Sequence[Term]) -> Postings:
@@ -79,12 +78,19 @@ class ArchiveCorpus:
         keys: list[int] = []
         read = 0
         for shard, passages in self._shards:
-            for stretch in self._stretches:
+            for stretch in self._stretches(shard):
                 keys += self._keys(self.index.fulltext.keys(shard, terms, stretch))
             read += passages
             if len(keys) >= MOST_POSTINGS:
                 break
         return Postings(keys, len(keys) * self.size / max(read, 1))
+
+    def _stretches(self, shard: int) -> list[range]:
+        """The rows of a shard that are worth a look-up."""
+        if not self.coverage:
+            return [EVERY_KEY]
+        of_blocks, of_originals = self.coverage.reach.stretches
+        return [of_blocks, of_originals] if shard in self.coverage.with_blocks else [of_originals]
 
     def _keys(self, rows: list[int]) -> list[int]:
         if self.only.role:

@@ -49,9 +49,6 @@ class Search:
     def of(cls, archive: "Archive") -> Self:
         return cls(archive.database, archive.views)
 
-    def reset(self) -> None:
-        self._coverages.clear()
-
     def subagents(self, lineage: Lineage) -> dict[str, Lineage]:
         return subagents(self.database, lineage)
 
@@ -80,7 +77,7 @@ class Search:
         fulltext, key = self.index.fulltext, (lineage[0][0], refs)
         if (version := self.database.data_version()) != self._data_version:
             self._data_version = version
-            self.reset()
+            self._coverages.clear()
         coverage = self._coverages.pop(key, None)
         if not coverage or coverage.shards.keys() - fulltext.shards().keys():
             coverage = Coverage(Reach(self.database, refs))

@@ -52,6 +52,7 @@ class Coverage:
 
     reach: Reach
     shards: Counter[int] = field(default_factory=Counter)  # the number of the reach's passages in each
+    with_blocks: set[int] = field(default_factory=set)  # the shards that hold any of its blocks
     _known: set[int] = field(default_factory=set)
     _unchecked: list[int] = field(default_factory=list)
 
@@ -67,6 +68,8 @@ class Coverage:
                     waiting.append(progress)
                 elif progress.shard:
                     self.shards[progress.shard] += progress.passages
+                    if progress.source < 0:
+                        self.with_blocks.add(progress.shard)
             self._unchecked[:SOURCES_AT_ONCE] = [progress.source for progress in waiting]
         return waiting
 
