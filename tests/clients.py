@@ -1,11 +1,15 @@
 """A small coding agent for each wire. It resends its whole history, and keeps what real clients keep of a reply."""
 
+import base64
 import copy
 import json
 import uuid
 from dataclasses import dataclass, field
+from urllib.parse import quote
 
 import httpx
+
+from bili_mitm.simulator import eventstream
 
 DONE = b"[DONE]"
 SYSTEM = "You are a coding agent. " * 40
@@ -69,10 +73,11 @@ class Client:
         response = self.post()
         if response.status_code != 200:
             raise Refused(response.status_code, response.text)
-        if not self.stream:
-            return self.read(response.json())
+        return self.read(self.accumulate(self.events(response)) if self.stream else response.json())
+
+    def events(self, response):
         lines = [line[5:].strip() for line in response.content.splitlines() if line.startswith(b"data:")]
-        return self.read(self.accumulate([DONE if line == DONE else json.loads(line) for line in lines]))
+        return [DONE if line == DONE else json.loads(line) for line in lines]
 
 
 HTTP = httpx.Client(trust_env=False, verify=False, timeout=60)
@@ -144,6 +149,93 @@ class Anthropic(Client):
         return Answer(
             [{"role": "assistant", "content": blocks}], "".join(b.get("text", "") for b in blocks), calls, tokens
         )
+
+
+def without(body, *names):
+    return {name: value for name, value in body.items() if name not in names}
+
+
+def binary_events(response):
+    """Each event's type and payload. As in AWS's SDKs, an exception is raised and an unknown type is skipped."""
+    assert response.headers["content-type"] == eventstream.CONTENT_TYPE
+    for headers, payload in eventstream.messages(response.content):
+        if headers[":message-type"] != "event":
+            raise Refused(headers[":exception-type"], payload["message"])
+        if headers[":event-type"] != "ping":
+            yield headers[":event-type"], payload
+
+
+class VertexClaude(Anthropic):
+    def path(self):
+        method = "streamRawPredict" if self.stream else "rawPredict"
+        return f"/v1/projects/p/locations/global/publishers/anthropic/models/{self.model}:{method}"
+
+    def body(self):
+        return without(super().body(), "model") | {"anthropic_version": "vertex-2023-10-16"}
+
+
+class Bedrock(Anthropic):
+    model = "us.anthropic.claude-opus-5-5"
+
+    def path(self):
+        return f"/model/{quote(self.model, safe='')}/invoke{'-with-response-stream' * self.stream}"
+
+    def body(self):
+        return without(super().body(), "model", "stream") | {"anthropic_version": "bedrock-2023-05-31"}
+
+    def events(self, response):
+        return [json.loads(base64.b64decode(payload["bytes"])) for _, payload in binary_events(response)]
+
+
+class Converse(Client):
+    model, items_key = Bedrock.model, "messages"
+
+    def path(self):
+        return f"/model/{quote(self.model, safe='')}/converse{'-stream' * self.stream}"
+
+    def body(self):
+        *older, last = self.history
+        point = {"cachePoint": {"type": "default"}}
+        tools = [{"toolSpec": {"name": name, "inputSchema": {"json": {"type": "object"}}}} for name in self.tools]
+        body = {"system": [{"text": SYSTEM}, point], "inferenceConfig": {"maxTokens": 1000}}
+        body |= {"messages": [*older, last | {"content": [*last["content"], point]}]}
+        return body | ({"toolConfig": {"tools": tools}} if tools else {})
+
+    def user(self, text):
+        return {"role": "user", "content": [{"text": text}]}
+
+    def image(self, data):
+        return {"role": "user", "content": [{"image": {"format": "png", "source": {"bytes": data}}}, {"text": "Look."}]}
+
+    def results(self, results):
+        blocks = [{"toolResult": {"toolUseId": call, "content": [{"text": text}]}} for call, _, text in results]
+        return [{"role": "user", "content": blocks}]
+
+    def events(self, response):
+        return list(binary_events(response))
+
+    def accumulate(self, events):
+        (opening, _), *middle, (closing, stop), (last, metadata) = events
+        assert (opening, closing, last) == ("messageStart", "messageStop", "metadata")
+        blocks, stopped = [{}], 0
+        for kind, event in middle:
+            assert event["contentBlockIndex"] == stopped
+            add_delta(blocks[-1], event.get("start") or event.get("delta", {}))
+            blocks, stopped = ([*blocks, {}], stopped + 1) if kind == "contentBlockStop" else (blocks, stopped)
+        for block in blocks:
+            if "toolUse" in block:
+                block["toolUse"]["input"] = json.loads(block["toolUse"]["input"])
+            if "reasoningContent" in block:
+                block["reasoningContent"] = {"reasoningText": block["reasoningContent"]}
+        return stop | metadata | {"output": {"message": {"role": "assistant", "content": blocks[:-1]}}}
+
+    def read(self, document):
+        message, usage = document["output"]["message"], document["usage"]
+        uses = [block["toolUse"] for block in message["content"] if "toolUse" in block]
+        assert (document["stopReason"] == "tool_use") == bool(uses)
+        text = "".join(block.get("text", "") for block in message["content"])
+        calls = [(use["toolUseId"], use["name"], use["input"]) for use in uses]
+        return Answer([message], text, calls, usage["totalTokens"] - usage["outputTokens"])
 
 
 class Responses(Client):
@@ -349,3 +441,4 @@ class AzureDeepSeek(Chat):
 WIRES = [Anthropic, Responses, Gemini, Vllm]
 # The same wires in other shapes, which differ only in how bili adds tools, joins rounds and keeps reasoning.
 DIALECTS = [ResponsesLite, CodeAssist, OpenRouter, GeminiChat, AzureDeepSeek]
+CLOUDS = [VertexClaude, Bedrock, Converse]

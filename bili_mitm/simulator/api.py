@@ -17,6 +17,7 @@ from bili_mitm.simulator.rules import Rules
 from bili_mitm.simulator.script import Reply
 
 DELTAS = 3
+EVENT_STREAM = "text/event-stream"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Api(Protocol):
     name: str
     domains: tuple[str, ...]
     paths: re.Pattern[str]  # searched for in a request's path
+    stream_type: str  # the content type of a streamed reply
 
     def look_up(self, request: Request) -> Json | None:
         """The answer to a request that needs no model, such as a token count."""

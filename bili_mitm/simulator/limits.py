@@ -10,6 +10,7 @@ VERTEX_OVERFLOW = (
 )
 TOO_MANY_IMAGES = {
     "anthropic": "Too much media: 0 document pages + {count} images > {most}",
+    "converse": "Too much media: 0 document pages + {count} images > {most}",
     "responses": "Exceeded maximum number of images ({most}) allowed in the request.",
     "chat": "Too many images in request: {count}, maximum allowed: {most}.",
     "gemini": "Unable to submit request because it has more than {most} images.",

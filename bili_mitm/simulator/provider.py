@@ -9,10 +9,11 @@ from threading import Event
 
 from aiohttp import web
 
-from bili_mitm.simulator import limits
+from bili_mitm.simulator import credentials, limits
 from bili_mitm.simulator.api import Api, Rejected, Request
 from bili_mitm.simulator.apis import APIS
 from bili_mitm.simulator.billing import Bill, PromptCache, Usage
+from bili_mitm.simulator.credentials import AwsKey, Expired
 from bili_mitm.simulator.delivery import deliver
 from bili_mitm.simulator.reading import Json, Reading, canonical, text_tokens
 from bili_mitm.simulator.rules import Rules
@@ -43,6 +44,9 @@ class Provider:
         self.summariser: Model = lambda _: Reply(DIGEST)
         self.summaries: list[Prompt] = []
         self.rejections: list[str] = []
+        self.aws_keys: dict[str, AwsKey] = {}  # by access key id: those that may sign a request
+        self.expired: set[str] = set()  # access key ids, bearer tokens and API keys
+        self.expired_requests = 0  # those that came with one of them
         self.bill = Bill()
         self.hung_up = Event()  # set when a client leaves before the end of its reply
         self._stored: dict[str, list[Json]] = {}
@@ -60,6 +64,7 @@ class Provider:
             self.rejections.append(GATEWAY_PAGE)
             return web.Response(status=413, text=GATEWAY_PAGE, content_type="text/html")
         try:
+            credentials.check(http, raw, self.aws_keys, self.expired)
             headers = {name.lower(): value for name, value in http.headers.items()}
             request = Request(http.url, headers, raw, json.loads(raw) if raw.strip() else {}, self._stored, self.rules)
             if (answer := api.look_up(request)) is not None:
@@ -73,7 +78,10 @@ class Provider:
         return await self._generate(http, api, request, reading)
 
     def _reject(self, api: Api, rejection: Rejected) -> web.Response:
-        self.rejections.append(str(rejection))
+        if isinstance(rejection, Expired):
+            self.expired_requests += 1
+        else:
+            self.rejections.append(str(rejection))
         return _error(api, Failure(rejection.status, str(rejection)), rejection.code)
 
     async def _generate(
@@ -94,9 +102,7 @@ class Provider:
 
         usage = usage.reported_as(reply.input_tokens)
         if reading.stream:
-            return await deliver(
-                http, "text/event-stream", list(api.stream(reading, reply, usage)), reply, self.hung_up
-            )
+            return await deliver(http, api.stream_type, list(api.stream(reading, reply, usage)), reply, self.hung_up)
         body = json.dumps(api.answer(reading, reply, usage), ensure_ascii=False).encode()
         halves = [body[: len(body) // 2], body[len(body) // 2 :]]
         return await deliver(http, "application/json", halves, reply, self.hung_up)

@@ -16,7 +16,7 @@ class Result(NamedTuple):
 class Prompt:
     """A request that the provider accepted."""
 
-    api: str  # "anthropic", "responses", "chat" or "gemini"
+    api: str  # "anthropic", "responses", "chat", "gemini" or "converse"
     url: str
     model: str
     tokens: int

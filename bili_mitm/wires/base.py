@@ -164,6 +164,10 @@ class Wire(ABC):
     def replace_image(self, holder: Json, image: Json, notice: str) -> Json | None:
         """What stands in an image's place. None if its holder takes no text there, and has been told elsewhere."""
 
+    def takes(self, body: bytes) -> bool:
+        """Whether this body is its own, at a path that a wire listed after it also has."""
+        return True
+
     def error_frame(self, status: int, message: str) -> bytes:
         return self.framing.frame(self.error_event(status, message))
 
@@ -247,7 +251,7 @@ def contents(holder: Any) -> Iterator[tuple[Json, list[Json]]]:
     """Each list of content in an item, with the object that holds it. Those inside results come first."""
     if not isinstance(holder, dict):
         return
-    for name in ("content", "output", "parts", "functionResponse", "function_response"):
+    for name in ("content", "output", "parts", "functionResponse", "function_response", "toolResult"):
         value = holder.get(name)
         for inner in value if isinstance(value, list) else [value]:
             yield from contents(inner)

@@ -14,10 +14,12 @@ PLAN_URL = re.compile(
     r"|/coding[-./]|(\.z\.ai|\.bigmodel\.cn)/api/anthropic/|opencode\.ai/zen/go/",  # coding plans
     re.I,
 )
+# The clouds bill by the token, and their URLs hold names that the customer chose, such as "coding-team".
+CLOUD_URL = re.compile(r"^https://[^/]+\.(azure\.com|amazonaws\.com|api\.aws)[:/]|/projects/[^/]+/locations/", re.I)
 
 
 def is_subscription(url: str, headers: Mapping[str, str]) -> bool:
-    return (
+    return not CLOUD_URL.search(url) and (
         any(PLAN_KEY.match(headers.get(name, "")) for name in KEY_HEADERS)
         or any(name in headers for name in PLAN_HEADERS)
         or "oauth-" in headers.get("anthropic-beta", "")  # a gateway may hold the token itself

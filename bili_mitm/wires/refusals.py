@@ -44,6 +44,11 @@ LONG_FIELD = _pattern(
 )
 CONTENT_FIELDS = ("content", "input", "output", "text", "arguments", "instructions", "url", "image_url", "file_data")
 THROTTLED = _pattern(r"please wait|throttl|rate.?limit|per (minute|day)|overloaded")
+# Bedrock says "Too many tokens" of a rate limit, and AWS answers 403 to credentials that no other request would mend.
+NOT_THE_REQUEST = _pattern(
+    r"throttlingException|too many tokens(, please wait| per)|security token included in the request"
+    r"|signature expired|bearer token has expired"
+)
 # The first match applies.
 WORDINGS = {
     Reason.TOKENS: _pattern(
@@ -65,6 +70,7 @@ WORDINGS = {
     ),
     Reason.BYTES: _pattern(
         r"request_too_large|payload size exceeds|(entity|payload|body|content) (is )?too large|string_above_max_length"
+        r"|too many total text bytes|at 'body' failed to satisfy"
     ),
     Reason.THINKING_REQUIRED: _pattern(
         r"must be passed back|reasoning_content\W{1,3}is missing|missing\W{1,3}reasoning_content"
@@ -109,7 +115,7 @@ def classify(status: int, body: str) -> Refusal | None:
     """Why the provider refused a request. None if the error is not about the request, so no change to it can help."""
     words = body[:MESSAGE_CHARS].replace("\\u003e", ">").replace("\\u0027", "'")
     refused = status in REFUSED
-    if not refused and (status not in MAYBE_REFUSED or THROTTLED.search(words)):
+    if NOT_THE_REQUEST.search(words) or (not refused and (status not in MAYBE_REFUSED or THROTTLED.search(words))):
         return None
     if (field := LONG_FIELD.search(words)) and (field[1] or field[2]) not in CONTENT_FIELDS:
         return Refusal(Reason.OTHER) if refused else None

@@ -1,4 +1,4 @@
-"""Server-sent events: the framing of every wire's stream so far."""
+"""Server-sent events: the framing of every provider's stream but Bedrock's."""
 
 import re
 from dataclasses import dataclass

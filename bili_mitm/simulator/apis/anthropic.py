@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from bili_mitm.simulator.api import Rejected, Request, deltas, new_id, typed_event
+from bili_mitm.simulator.api import EVENT_STREAM, Rejected, Request, deltas, new_id, typed_event
 from bili_mitm.simulator.apis import anthropic_rules
 from bili_mitm.simulator.apis.anthropic_reader import LEASES, Reader
 from bili_mitm.simulator.billing import Usage
@@ -27,8 +27,9 @@ ERROR_TYPES = {
 
 class Anthropic:
     name = "anthropic"
-    domains: tuple[str, ...] = ("anthropic.com",)
+    domains: tuple[str, ...] = ("anthropic.com", "services.ai.azure.com", "api.aws")  # and claude.googleapis.com
     paths = re.compile(r"/v1/messages(/count_tokens)?$")
+    stream_type = EVENT_STREAM
 
     def look_up(self, request: Request) -> Json | None:
         return {"input_tokens": self.read(request).tokens} if request.url.name == "count_tokens" else None
@@ -59,7 +60,7 @@ class Anthropic:
         return message | {name: value for name, value in extras.items() if value}
 
     def stream(self, reading: Reading, reply: Reply, usage: Usage) -> Iterable[bytes]:
-        return map(typed_event, _events(self.answer(reading, reply, usage)))
+        return map(typed_event, events(self.answer(reading, reply, usage)))
 
     def error(self, status: int, message: str, code: str | None) -> Json:
         details = {"details": {"error_code": code}} if code else {}
@@ -106,7 +107,7 @@ def _content(reading: Reading, reply: Reply) -> Iterator[Json]:
         yield {"type": "tool_use", "id": new_id("toolu"), "name": call.name, "input": call.arguments}
 
 
-def _events(message: Json) -> Iterator[Json]:
+def events(message: Json) -> Iterator[Json]:
     usage = message["usage"]
     first_pass = {name: value for name, value in usage.get("iterations", [usage])[0].items() if name != "type"}
     opening = {name: value for name, value in message.items() if name != "safeguard_results"}

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator
 
-from bili_mitm.simulator.api import Rejected, Request, deltas, new_id
+from bili_mitm.simulator.api import EVENT_STREAM, Rejected, Request, deltas, new_id
 from bili_mitm.simulator.apis import chat_reader
 from bili_mitm.simulator.apis.chat_reader import Dialect
 from bili_mitm.simulator.apis.responses import Responses
@@ -23,6 +23,7 @@ class Chat:
         *("groq.com", "x.ai", "mistral.ai", "githubcopilot.com"),
     )
     paths = re.compile(r"/chat/completions$")
+    stream_type = EVENT_STREAM
 
     def look_up(self, request: Request) -> Json | None:
         return None

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 
-from bili_mitm.simulator.api import Rejected, Request, deltas, new_id
+from bili_mitm.simulator.api import EVENT_STREAM, Rejected, Request, deltas, new_id
 from bili_mitm.simulator.apis import gemini_reader
 from bili_mitm.simulator.billing import Usage
 from bili_mitm.simulator.reading import Json, Reading, text_tokens
@@ -32,6 +32,7 @@ STATUSES = {
 class Gemini:
     name = "gemini"
     domains: tuple[str, ...] = ("googleapis.com",)
+    stream_type = EVENT_STREAM
     paths = re.compile(rf"(:generateContent|:streamGenerateContent|:countTokens|/({'|'.join(LOGIN_ANSWERS)}))$")
 
     def look_up(self, request: Request) -> Json | None:

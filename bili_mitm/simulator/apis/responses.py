@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator
 
-from bili_mitm.simulator.api import Rejected, Request, deltas, new_id, typed_event
+from bili_mitm.simulator.api import EVENT_STREAM, Rejected, Request, deltas, new_id, typed_event
 from bili_mitm.simulator.apis import responses_reader
 from bili_mitm.simulator.billing import Usage
 from bili_mitm.simulator.reading import Json, Reading, text_tokens
@@ -19,6 +19,7 @@ ID_PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc", "cust
 class Responses:
     name = "responses"
     domains: tuple[str, ...] = ("openai.com", "chatgpt.com")
+    stream_type = EVENT_STREAM
     paths = re.compile(r"/(responses|wham/accounts/check)$")
 
     def look_up(self, request: Request) -> Json | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar
 
 from bili_mitm import agents, wording
 from bili_mitm.agents import claude_code
@@ -15,6 +16,7 @@ from bili_mitm.wires.logins import is_subscription
 from bili_mitm.wires.quotes import Piece, QuoteCall
 from bili_mitm.wires.rawjson import Json, Raw
 from bili_mitm.wires.sse import ServerSentEvents
+from bili_mitm.wires.streams import Framing
 from bili_mitm.wording import Tool
 
 ROLE_FIRST = re.compile(rb'\{"role":"(\w+)"')  # as most clients write it
@@ -54,7 +56,9 @@ class Anthropic(Wire):
     name = "anthropic"
     paths = re.compile(r"/v1/messages(/count_tokens)?$")
     drops_thinking = True
-    framing = ServerSentEvents(named=True)
+    framing: ClassVar[Framing] = ServerSentEvents(named=True)
+    keepalive = b'event: ping\ndata: {"type": "ping"}\n\n'
+    counting_path = "/count_tokens"
 
     def read(self, url: str, headers: Mapping[str, str], body: bytes) -> Request:
         fields = rawjson.fields(body)
@@ -79,12 +83,12 @@ class Anthropic(Wire):
             hint=session.id,
             parent_hint=session.parent,
             cache_for_an_hour=lasts_an_hour(markers(fields, items[-2:])[-1:]),
-            keepalive=b'event: ping\ndata: {"type": "ping"}\n\n',
+            keepalive=self.keepalive,
             subscription=is_subscription(url, headers),
         )
 
     def _purpose(self, url: str, headers: Mapping[str, str], items: list[Raw], tools: frozenset[str]) -> Purpose:
-        if "/count_tokens" in url:
+        if self.counting_path in url:
             return Purpose.COUNT
         if said := agents.purpose(self.name, headers):
             return Purpose.OTHER if said is Purpose.ASIDE and not tools else said
@@ -116,9 +120,7 @@ class Anthropic(Wire):
         # DeepSeek, which wants a call's thinking, takes it unsigned (github.com/QwenLM/qwen-code/pull/3788).
         unsigned = {"type": "thinking", "thinking": wording.text("bridge"), "signature": ""}
         for at, piece in enumerate(view):
-            # A system message must be followed by an assistant turn.
-            if at and role_of(view[at - 1]) == "system" and role_of(piece) == "user":
-                yield rawjson.dump({"role": "assistant", "content": wording.text("bridge")})
+            yield from (rawjson.dump({"role": "assistant", "content": text}) for text in bridged(view, at))
             marker = spare_marker(fields, view, at, hour=hour) if at == last_block else {}
             if isinstance(piece, QuoteCall):
                 call = {"type": "tool_use", "id": piece.id, "name": piece.name, "input": piece.arguments}
@@ -179,10 +181,18 @@ class Anthropic(Wire):
         if not rawjson.is_array(message.get("content")):
             return raw
         blocks = rawjson.elements(message["content"])
-        kept = [block for block in blocks if rawjson.load(rawjson.fields(block)["type"]) not in THINKING]
+        kept = self._without_thinking(blocks)
         if len(kept) == len(blocks):
             return raw
         return rawjson.join_fields(message | {"content": rawjson.join_elements(kept)}) if kept else None
+
+    def _without_thinking(self, blocks: list[Raw]) -> list[Raw]:
+        return [block for block in blocks if rawjson.load(rawjson.fields(block)["type"]) not in THINKING]
+
+
+def bridged(view: Sequence[Piece], at: int) -> list[str]:
+    """The assistant's words, if any, to put before a piece. A system message must be followed by an assistant turn."""
+    return [wording.text("bridge")] if at and role_of(view[at - 1]) == "system" and role_of(view[at]) == "user" else []
 
 
 def role_of(message: Piece) -> str:

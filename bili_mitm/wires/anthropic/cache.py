@@ -28,12 +28,17 @@ def markers(fields: Mapping[str, Raw], messages: Sequence[Piece]) -> list[Json]:
 
 def spare_marker(fields: Mapping[str, Raw], view: Sequence[Piece], at: int, *, hour: bool = False) -> Json:
     """A breakpoint for the newest block, so that the next fold rewrites only what follows it."""
-    earlier, found = markers(only(fields, *FRONT), view[:at]), markers(fields, view)
+    lifetime = spare_lifetime(markers(only(fields, *FRONT), view[:at]), markers(fields, view), hour=hour)
+    return {} if lifetime is None else {"cache_control": {"type": "ephemeral"} | lifetime}
+
+
+def spare_lifetime(earlier: Sequence[Json], found: Sequence[Json], *, hour: bool) -> Json | None:
+    """The `ttl`, if any, of a new breakpoint after the `earlier` of those found. None if there can be no new one."""
     if not 0 < len(found) < MAX_BREAKPOINTS:
-        return {}
+        return None
     # Longer lifetimes must come first.
     hour = lasts_an_hour(found[len(earlier) :]) or (hour and all(lasts_an_hour([marker]) for marker in earlier))
-    return {"cache_control": {"type": "ephemeral"} | ({"ttl": "1h"} if hour else {})}
+    return {"ttl": "1h"} if hour else {}
 
 
 def lasts_an_hour(found: Sequence[Json]) -> bool:

@@ -1,0 +1,122 @@
+"""Reads a Converse reply, and joins rounds into one."""
+
+import json
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from bili_mitm.wires import rawjson
+from bili_mitm.wires.base import Reply, Usage
+from bili_mitm.wires.rawjson import Json
+
+FINISHED = ("end_turn", "tool_use", "stop_sequence")
+INDEX = "contentBlockIndex"
+
+
+@dataclass
+class ConverseReply(Reply):
+    shown: list[Json] = field(default_factory=list)  # the blocks that the client gets, of all rounds
+
+    def begin(self) -> None:
+        super().begin()
+        self.blocks: dict[int, Json] = {}
+        self.places: dict[int, int] = {}  # a block's index in this round, and in the joined reply
+        self.arguments: dict[int, str] = {}  # of each streamed call, so far
+        self.stop_reason = ""
+        self.held: list[Json] = []
+
+    def event(self, event: Json) -> Json | None:
+        kind, body = next(iter(event.items()))
+        match kind:
+            case "messageStart":
+                return event if self.round == 1 else None
+            case "contentBlockStart" | "contentBlockDelta" | "contentBlockStop":
+                self._take(body)
+                place = self.places.get(body[INDEX])
+                if not self.joining or place == body[INDEX]:
+                    return event
+                return None if place is None else {kind: body | {INDEX: place}}
+            case "messageStop" | "metadata":
+                self._note_ending(body)
+                if self.joining:
+                    self.held.append(event)
+                    return None
+            case "type":
+                self.failure = event
+        return event
+
+    def end(self, *, announced: bool) -> None:
+        self.complete = bool(self.stop_reason)  # a gateway may send no metadata
+
+    def closing(self) -> list[Json]:
+        return [{kind: self._ended(body)} for event in self.held for kind, body in event.items()]
+
+    def whole(self, document: Json) -> Json:
+        message = document["output"]["message"]
+        for index, block in enumerate(message["content"]):
+            self._open(index, block)
+        self._note_ending(document)
+        self.complete = True
+        return self._ended(document) | {"output": document["output"] | {"message": message | {"content": self.shown}}}
+
+    def items(self) -> list[bytes]:
+        for index, arguments in self.arguments.items():
+            with suppress(ValueError):  # a reply that ran out of tokens leaves the arguments unfinished
+                self.blocks[index]["toolUse"]["input"] = json.loads(arguments)
+        content = [block for block in self.blocks.values() if block and block.get("text", "-").strip()]
+        return [rawjson.dump({"role": "assistant", "content": content})] if content else []
+
+    def overstated(self, event: Json, tokens: int) -> Json | None:
+        holder = event.get("metadata", event)
+        if self.stop_reason != "end_turn" or "usage" not in holder:
+            return None
+        read = self.usage.cache_read + tokens - self.usage.input - self.usage.output
+        raised = holder | {"usage": holder["usage"] | {"cacheReadInputTokens": read, "totalTokens": tokens}}
+        return raised if holder is event else {"metadata": raised}
+
+    def _take(self, body: Json) -> None:
+        """Only a call is announced by a start. A text or a thought begins with its first delta."""
+        index, start, delta = body[INDEX], body.get("start", {}), body.get("delta", {})
+        if index not in self.blocks:
+            self._open(index, {"toolUse": start["toolUse"] | {"input": {}}} if "toolUse" in start else {})
+        if "toolUse" in delta:
+            self.arguments[index] = self.arguments.get(index, "") + delta["toolUse"]["input"]
+        elif "reasoningContent" in delta:
+            extend_reasoning(self.blocks[index].setdefault("reasoningContent", {}), delta["reasoningContent"])
+        elif "text" in delta:
+            self.blocks[index]["text"] = self.blocks[index].get("text", "") + delta["text"]
+
+    def _open(self, index: int, block: Json) -> None:
+        self.blocks[index], call = block, block.get("toolUse")
+        if call:
+            self.call_ids.append(call["toolUseId"])
+        if call and call["name"] in self.hidden:
+            self.concealing = True
+        else:
+            self.places[index] = len(self.shown)
+            self.shown.append(block)
+
+    def _note_ending(self, ending: Json) -> None:
+        if reason := ending.get("stopReason"):
+            self.stop_reason, self.truncated = reason, reason not in FINISHED
+        if usage := ending.get("usage"):
+            plain, read, write, output = (
+                usage.get(f"{name}Tokens") or 0 for name in ("input", "cacheReadInput", "cacheWriteInput", "output")
+            )
+            hour = sum(entry["inputTokens"] for entry in usage.get("cacheDetails") or () if entry["ttl"] == "1h")
+            self.usage, self.complete = Usage(plain + read + write, read, write, output, hour), bool(self.stop_reason)
+
+    def _ended(self, ending: Json) -> Json:
+        if ending.get("stopReason") == "tool_use" and not any("toolUse" in block for block in self.shown):
+            return ending | {"stopReason": "end_turn"}
+        return ending
+
+
+def extend_reasoning(reasoning: Json, delta: Json) -> None:
+    if "redactedContent" in delta:
+        joined = b64decode(reasoning.get("redactedContent", "")) + b64decode(delta["redactedContent"])
+        reasoning["redactedContent"] = b64encode(joined).decode()
+        return
+    thought = reasoning.setdefault("reasoningText", {"text": ""})
+    for name in delta.keys() & {"text", "signature"}:
+        thought[name] = thought.get(name, "") + delta[name]
