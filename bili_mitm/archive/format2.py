@@ -179,14 +179,18 @@ def _follows_summary(rows: Rows, items: list[Item]) -> bool:
 
 
 def _without_context(wire: str, raw: bytes, item: Item) -> bytes:
-    """The standing context in a shared item was the other conversation's. It is left only where the key needs it."""
+    """The standing context in a shared item was the other conversation's. It stays only if its parts cannot be emptied."""
     if not (context := [part for part in item.of(Kind.CONTEXT) if part.path]):
         return raw
     document = rawjson.load(raw)
     for part in context:
         reduce(getitem, part.path[:-1], document)[part.path[-1]] = ""
     emptied = rawjson.dump(document)
-    return emptied if WIRES[wire].item(emptied).text == item.text else raw
+    return emptied if _said(WIRES[wire].item(emptied)) == _said(item) else raw
+
+
+def _said(item: Item) -> list[str]:
+    return [part.text for part in item.parts if part.kind is not Kind.CONTEXT and part.text]
 
 
 def _original(rows: Rows, original: int) -> tuple[str, bytes]:

@@ -75,10 +75,22 @@ def _keeping_tail(branches: Branches, incoming: Incoming, handoff: Row[Any]) -> 
         if not (row := branches.archive.store.branch(branch.id)).shared:
             return None
         branch, start = branches.get(row.parent), row.shared
+        turn_end = _end_of_loop(branches, branch, start)
     else:
-        start = bisect_right(branch.entries, handoff.ref, key=lambda entry: entry.ref)
-    last_ref = _last_kept(branches, branch, start, incoming)
+        start = turn_end = bisect_right(branch.entries, handoff.ref, key=lambda entry: entry.ref)
+    last_ref = _last_kept(branches, branch, turn_end, incoming)
+    if turn_end > start:
+        last_ref = last_ref or branch.entries[turn_end - 1].ref
     return Match(branch, 0, last_ref=last_ref) if last_ref else None
+
+
+def _end_of_loop(branches: Branches, branch: Branch, cut: int) -> int:
+    """The position of the next prompt, for a cut inside a tool loop. The agents that send their history to be
+    summarised rewind only to a prompt, so such a cut is the agent's own, and abandons nothing of that turn."""
+    item, entries = branches.archive.store.item, branch.entries
+    if not item(entries[cut - 1].original).of(Kind.CALL, Kind.RESULT):
+        return cut
+    return next((at for at in range(cut, len(entries)) if item(entries[at].original).of(Kind.PROMPT)), len(entries))
 
 
 def _last_kept(branches: Branches, branch: Branch, start: int, incoming: Incoming) -> int:

@@ -1,14 +1,17 @@
 """On every wire, a conversation is known by its content."""
 
+import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 import pytest
 
+from bili_mitm.archive import Archive
+from bili_mitm.export.document import document
 from bili_mitm.simulator import Reply
-from tests.clients import fact
-from tests.scene import FOLDED, Scene, assert_views_only_grow, blocks_in, items_of, read
+from tests.clients import contents, fact
+from tests.scene import FOLDED, Scene, assert_views_only_grow, blocks_in, call, items_of, read
 
 
 @pytest.mark.parametrize("session", [True, False])
@@ -123,3 +126,28 @@ def test_a_history_that_keeps_its_last_round_continues_the_archive(scene):
     assert "archived by bili" in scene.last.text
     assert fact("file0.txt") in scene.use("search_context", query="keeper of file0")
     assert fact("file0.txt") in scene.use("decompress", blockId="b1")
+
+
+def test_the_last_answer_is_found_once_before_and_after_it_is_sent_back(scene):
+    word = f"answer{uuid.uuid4().hex}"
+    scene.ask("Look it up.", call("acp_status"), Reply(f"It is {word}."))
+
+    for _ in range(2):
+        scene.bili.stats()  # which waits for the reply to be stored
+        with Archive(scene.bili.proxy.data) as archive:
+            head = archive.ledger.head(scene.client.headers["x-acp-session"])
+            assert str(document(archive, head, full=True)).count(f"It is {word}.") == 2  # as text, and as JSON
+            assert word in str(document(archive, head, full=False))
+        scene.ask("Thank you.")
+    assert_views_only_grow(scene.prompts)
+
+
+def test_blanked_results_keep_the_folds_and_the_model_finds_their_first_versions(scene):
+    scene.bury()
+    before = blocks_in(scene.last)
+    blanked = json.dumps(scene.client.history).replace(json.dumps(contents("file0.txt", 3000)), '"[cleared]"')
+    assert fact("file0.txt") not in blanked
+    scene.client.history = json.loads(blanked)
+
+    assert fact("file0.txt") in scene.use("search_context", query="keeper of file0")
+    assert blocks_in(scene.last) == before
