@@ -44,8 +44,10 @@ def alternatives(refused: Attempt, refusal: Refusal) -> Iterator[Attempt]:
         yield without_thinking(refused)
     if refusal.reason in (Reason.THINKING_REQUIRED, Reason.THINKING_INVALID):
         yield with_thinking(refused)
-    if refused.layout.blocks:
-        yield replace(refused.learning(quotes_as_calls=False), remedy="quotes folded output as marked text")
+    accepted = refused.snapshot.branch.accepted if refused.snapshot.branch else None
+    if refused.layout.blocks and not (accepted and accepted.blocks):
+        as_text = refused.learning(quotes_as_calls=False).rebound(refused.layout)
+        yield replace(as_text, remedy="quotes folded output as marked text")
     yield from taken_back(refused)
 
 

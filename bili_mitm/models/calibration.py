@@ -24,11 +24,11 @@ class Calibration:
     cache_misses: int = 0  # in a row, on requests that should have been read from the cache
     server_errors: int = 0  # in a row
     summarises_in_loop: bool = True  # a user message in mid-turn has not been seen to miss the cache
+    quotes_as_calls: bool = True  # it takes folded output as the result of a call that its model never made
     # The limits that refusals have shown.
     window: int | None = None
     most_tools: int | None = None  # of bili's, beside the client's
     binds_thinking: bool | None = None
-    quotes_as_calls: bool = True  # whether it takes folded output as the result of a call that its model never made
     learned_at: int = 0  # the length of the history when a limit was last learned
 
     @property
@@ -37,11 +37,11 @@ class Calibration:
 
     def for_request(self, model: str, length: int) -> "Calibration":
         """The calibration for a history of this length, without limits that are old or another model's."""
-        if model == self.model and length < self.learned_at + LIMITS_LAST:
+        if model != self.model:
+            return Calibration(model, self.scale, self.cache_misses, learned_at=length)
+        if length < self.learned_at + LIMITS_LAST:
             return self
-        return Calibration(
-            model, self.scale, self.cache_misses, self.server_errors, self.summarises_in_loop, learned_at=length
-        )
+        return self.learning(length, window=None, most_tools=None, binds_thinking=None)
 
     def learning(self, length: int, **limits: Any) -> "Calibration":
         return replace(self, learned_at=length, **limits)

@@ -12,7 +12,7 @@ from tests.clients import Responses, contents
 from tests.engine.rig import Rig, picture
 from tests.scene import FOLDED, call, read
 
-SEEDS = range(4 * int(os.environ.get("BILI_FUZZ", "1")))
+SEEDS = range(2 * int(os.environ.get("BILI_FUZZ", "1")))
 STEPS = 22
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from bili_mitm.archive import Archive
 from bili_mitm.config import Compress, Config
-from bili_mitm.conversations import identity
+from bili_mitm.conversations import replies
 from bili_mitm.engine.pipeline import Engine, Origin
 from bili_mitm.models import counting
 from bili_mitm.replay import batch
@@ -139,7 +139,7 @@ def test_no_text_takes_quadratic_time(unit, strict, engine):
     turn = begin(engine, client, client.body(), SMALL_WINDOW)
 
     assert turn.layout.blocks and not turn.problems
-    assert identity.ending_of([wire.item(json.dumps({"role": "assistant", "content": text}).encode())])
+    assert replies.ending_of([wire.item(json.dumps({"role": "assistant", "content": text}).encode())])
     assert classify(413, text)
 
 

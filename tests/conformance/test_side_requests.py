@@ -15,7 +15,7 @@ FORMS = ["<conversation>\n{}\n</conversation>\n\nSum up.", "# Conversation\n{}\n
 only_chat = pytest.mark.parametrize("wire", [clients.Chat])
 
 
-def errand(scene, system, text, *replies):
+def side_request(scene, system, text, *replies):
     scene.script.add(*replies)
     body = {"model": "gpt-4.1", "messages": [{"role": "system", "content": system}, {"role": "user", "content": text}]}
     body["messages"].append({"role": "system", "content": "On Claude, Pi's settings come last."})
@@ -25,7 +25,7 @@ def errand(scene, system, text, *replies):
 
 @only_chat
 def test_a_request_for_a_title_is_not_archived(scene):
-    errand(scene, "You are a title generator. You output ONLY a thread title.", "Name the quokka's chat.")
+    side_request(scene, "You are a title generator. You output ONLY a thread title.", "Name the quokka's chat.")
     assert "Name the quokka" in scene.last.text
     scene.ask("Feed the quokka.")
 
@@ -54,7 +54,7 @@ def work(scene, prompt, name):
 def compact(scene, transcript, form=FORMS[0]):
     """Returns the request for the summary as the provider got it, and starts a history from that summary."""
     summary = f"The files were read, and nothing was changed in any of them: {uuid.uuid4()}"
-    errand(scene, "You are a context summarization agent. Go.", form.format(transcript), Reply(summary))
+    side_request(scene, "You are a context summarization agent. Go.", form.format(transcript), Reply(summary))
     asked, scene.client.history = scene.last, []
     scene.ask(f"What came before: {summary}")
     return asked
