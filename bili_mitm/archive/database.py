@@ -159,6 +159,16 @@ class Database:
         return self.connection.connection.driver_connection  # type: ignore[return-value]
 
     @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Within this, every query sees the archive as it was at the first. It keeps no writer waiting."""
+        if self._driver.in_transaction:
+            yield
+            return
+        self.rows("BEGIN")
+        with self._driver:
+            yield
+
+    @contextmanager
     def writing(self) -> Iterator[None]:
         """A transaction that takes the write lock at once, or a part of the one already open."""
         driver = self._driver

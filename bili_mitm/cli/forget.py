@@ -40,8 +40,10 @@ def forget(named: list[str], match: str | None, session: str | None, *, agreed: 
         elif refs:
             ref, subagent = refs[0].groups()
             conversation = chosen(archive, subagent or session, "forget in").id
-            originals = originals_at(archive, archive.ledger.head(conversation), ref)
-            _redact(archive, secrets.of_messages(archive, conversation, originals), agreed=agreed)
+            with archive.database.reading():
+                originals = originals_at(archive, archive.ledger.head(conversation), ref)
+                secret = secrets.of_messages(archive, conversation, originals)
+            _redact(archive, secret, agreed=agreed)
         else:
             conversations = {archive.store.branch(archive.ledger.head(name)).conversation for name in named}
             plan = plans.forgetting(archive, conversations)

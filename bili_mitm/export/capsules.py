@@ -35,7 +35,9 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, 
 
 def export_capsule(archive: Archive, conversation: str, *, full: bool = False) -> Capsule:
     """`full` adds what rewinds have abandoned, and side requests."""
-    return compress_context(_messages(gather(archive, conversation, full=full)), session_id=conversation)
+    with archive.database.reading():
+        bundle = gather(archive, conversation, full=full)
+    return compress_context(_messages(bundle), session_id=conversation)
 
 
 def import_capsule(archive: Archive, capsule: Capsule, max_bytes: int) -> Merged:

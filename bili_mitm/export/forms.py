@@ -14,7 +14,8 @@ def exported(archive: Archive, conversation: str, form: str, *, full: bool) -> b
     if form == "capsule":
         text = export_capsule(archive, conversation, full=full).to_json() + "\n"
     else:
-        laid_out = document(archive, archive.ledger.head(conversation), full=full)
+        with archive.database.reading():
+            laid_out = document(archive, archive.ledger.head(conversation), full=full)
         laid_out = laid_out if full else with_strings(laid_out, mask)
         text = plain(markdown(laid_out)) if form == "markdown" else json_text(laid_out)
     return text.encode(errors="backslashreplace")

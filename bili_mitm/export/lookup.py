@@ -29,10 +29,11 @@ def look_up(archive: Archive, head: int, ref: str) -> list[Shown]:
     named = REF.fullmatch(ref.strip().lower())
     if not named:
         raise BiliError(f"{ref!r} is not a ref. Give a message (m00012), a range (m00012-m00020) or a block (b3).")
-    conversation = archive.store.branch(head).conversation
-    for branch in dict.fromkeys([head, *(row.id for row in reversed(bundle.branches_of(archive, conversation)))]):
-        if found := list(_within(archive, archive.store.lineage(branch), named)):
-            return found
+    with archive.database.reading():
+        conversation = archive.store.branch(head).conversation
+        for branch in dict.fromkeys([head, *(row.id for row in reversed(bundle.branches_of(archive, conversation)))]):
+            if found := list(_within(archive, archive.store.lineage(branch), named)):
+                return found
     raise BiliError(
         f"conversation {conversation} has no {named[0]}. `bili export {conversation} --full` lists what it has."
     )

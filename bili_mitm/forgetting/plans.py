@@ -42,13 +42,16 @@ class Plan:
 
 def forgetting(archive: Archive, named: Collection[str]) -> Plan:
     """These conversations, and their subagents."""
-    return _plan(archive, {member for name in named for member in bundle.family(archive, name)}, frozenset(named), None)
+    with archive.database.reading():
+        family = {member for name in named for member in bundle.family(archive, name)}
+        return _plan(archive, family, frozenset(named), None)
 
 
 def pruning(archive: Archive, before: float, only: Collection[str] | None = None) -> Plan:
     """The conversations that were last used before this time: all of them, or those among `only`."""
-    old = set(archive.store.run(last_used_before(before)).scalars())
-    return _plan(archive, old if only is None else old.intersection(only), frozenset(), before)
+    with archive.database.reading():
+        old = set(archive.store.run(last_used_before(before)).scalars())
+        return _plan(archive, old if only is None else old.intersection(only), frozenset(), before)
 
 
 def successors(archive: Archive) -> dict[str, str]:

@@ -105,7 +105,8 @@ def test_a_summary_that_holds_the_secret_still_ties_a_compacted_history_to_its_a
 
 
 def test_a_ref_takes_a_message_and_what_the_folds_quote_of_it(scene, word):
-    scene.bury(f"Use {word} for the files.")
+    name = scene.kind.__name__  # what is forgotten here stays so for the next wire
+    scene.bury(f"Use {word} for the files.", name=name)
     scene.use("compress", content=[{"startId": "b1", "endId": "b1", "summary": f"The files need the key {word}."}])
     scene.use("decompress", blockId="m00001")
     before = blocks_in(scene.last)
@@ -115,8 +116,8 @@ def test_a_ref_takes_a_message_and_what_the_folds_quote_of_it(scene, word):
     assert word not in remains(scene)
     assert PLACEHOLDER in scene.use("decompress", blockId="m00001")
     assert blocks_in(scene.last) == before and word not in folded_text(scene.last)
-    assert fact("file0.txt") in scene.use("decompress", blockId="m00003")
-    forget(["m00002-m00003"], None, scene.client.headers["x-acp-session"], agreed=True)
+    assert fact(f"{name}0.txt") in scene.use("decompress", blockId="m00003")
+    forget(["m00002-m00004"], None, scene.client.headers["x-acp-session"], agreed=True)
     assert "herons" not in scene.use("decompress", blockId="m00003")
 
 
