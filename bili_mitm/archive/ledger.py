@@ -1,5 +1,7 @@
 """The list of conversations, and where each stood at each of its rounds."""
 
+import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +21,10 @@ _STAMP = """
 SELECT count(*), total(sequence), total(updated), (SELECT total(id) FROM orders WHERE {0}),
 (SELECT max(updated) FROM spending WHERE {0}),
 (SELECT max(id) FROM layouts WHERE branch IN (SELECT id FROM branches WHERE {0})) FROM branches WHERE {0}
+"""
+_VERSIONS = """
+SELECT id, tip, coalesce((SELECT max(id) FROM layouts WHERE branch = branches.id), 0) FROM branches
+WHERE id IN (SELECT value FROM json_each(?))
 """
 
 
@@ -101,6 +107,13 @@ class Ledger:
         chosen = "conversation = :conversation" if conversation else "1"
         [row] = self._rows(_STAMP.format(chosen), {"conversation": conversation})
         return " ".join(map(str, row))
+
+    def versions(self, of: Iterable[int]) -> dict[int, tuple[int, int]]:
+        """The tip and the newest layout's row of each of these branches that still exists.
+
+        It is one query, since a proxy asks at every request for as long as another process is writing.
+        """
+        return {branch: (tip, layout) for branch, tip, layout in self._rows(_VERSIONS, (json.dumps(list(of)),))}
 
     def titles(self, names: list[str]) -> dict[str, str]:
         query = select(conversations.c.id, conversations.c.title).where(conversations.c.id.in_(names))
