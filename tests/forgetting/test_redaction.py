@@ -13,7 +13,7 @@ from bili_mitm.cli.forget import forget
 from bili_mitm.errors import BiliError
 from bili_mitm.forgetting import secrets
 from bili_mitm.simulator import Reply
-from tests.clients import Anthropic, fact
+from tests.clients import Anthropic, Gemini, Responses, fact
 from tests.forgetting.remains import remains, sql
 from tests.scene import Bili, Scene, assert_views_only_grow, blocks_in, call, read
 
@@ -64,6 +64,7 @@ def test_a_secret_goes_from_every_table_and_file_and_the_conversation_keeps_its_
     assert word not in remains(scene)
 
 
+@pytest.mark.parametrize("wire", [Anthropic, Gemini])  # Gemini's results are restored from the archive
 def test_a_secret_in_the_live_messages_comes_back_neither_by_a_fold_a_fork_nor_a_restart(scene, word, monkeypatch):
     scene.client.outputs[".env"] = f"DB_PASSWORD={word}"
     scene.ask(f"{'Log in, and take your time about it. ' * 3:.84} with {word}", read(".env"))
@@ -104,6 +105,7 @@ def test_a_summary_that_holds_the_secret_still_ties_a_compacted_history_to_its_a
     assert word not in remains(scene)
 
 
+@pytest.mark.parametrize("wire", [Anthropic, Responses])
 def test_a_ref_takes_a_message_and_what_the_folds_quote_of_it(scene, word):
     name = scene.kind.__name__  # what is forgotten here stays so for the next wire
     scene.bury(f"Use {word} for the files.", name=name)
