@@ -18,7 +18,7 @@ TRAIL = (Topic.SAID, Topic.LINE)
 WORDS = (Topic.USER, Topic.CLIENT)
 PASTE = 1000  # characters: the user's words are cut down to this before any are dropped
 # The least rank that earns a note its place, beside a digest and without one.
-RANK_BESIDE_DIGEST, RANK_ALONE = 44, 22
+RANK_BESIDE_DIGEST, RANK_ALONE = 48, 26
 RANK_BY_FIDELITY = 8  # less for each doubling
 SPARE = 120  # tokens for the best of the calls below that rank, such as what was read
 AGEING, AGE = 4, 200  # a note loses so much rank each time that its age doubles, counted in so many messages

@@ -15,7 +15,7 @@ LEAST_GAIN, LEAST_COLD_GAIN = 12_000, 4000  # tokens: less is not worth what the
 PATIENCE_AT_PROMPT, PATIENCE_IN_LOOP = 0.4, 0.6
 # A first fold has no earlier savings to draw on. It waits until its own request, and half of the next, make up all
 # its price but a small share of the bill so far, or until waiting has plainly cost more than it could spare.
-FIRST_PAYBACK, TOLERATED_LOSS, FIRST_PATIENCE = 1.5, 0.02, 5
+FIRST_PAYBACK, TOLERATED_LOSS, FIRST_PATIENCE = 1.5, 0.02, 3
 
 
 def spent(shape: Shape, budget: Budget) -> float:

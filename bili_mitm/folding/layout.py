@@ -12,7 +12,8 @@ from msgspec import Struct, structs
 from bili_mitm.items import Item, Outline, Quoted, estimate_tokens
 
 # The most tokens of each, at a fidelity of 1. The trail is longer where no digest stands beside it.
-TRAILS, TRAILS_ALONE, DIGESTS, WORKING_SET = 3000, 16_000, 3500, 12_000
+TRAILS, TRAILS_ALONE, DIGESTS, WORKING_SET = 2400, 12_000, 3200, 12_000
+INSTRUCTIONS = 40_000  # tokens that even a small view keeps of them, if that is no more than half of it
 HOUR_WRITE_PRICE = 2
 
 
@@ -88,8 +89,8 @@ class Budget:
 
     @property
     def context(self) -> int:
-        """How much standing context the blocks may hold. Only a history of months has more."""
-        return self.limit // 4
+        """How much the blocks may hold of the client's instructions. Only a history of months has more."""
+        return max(self.limit // 4, min(self.limit // 2, INSTRUCTIONS))
 
     def working_set(self, preamble: int) -> int:
         room = max(0, self.limit - preamble - self.tail_tokens)

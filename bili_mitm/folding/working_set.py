@@ -22,7 +22,7 @@ from bili_mitm.items import Kind, estimate_tokens, message_ref
 from bili_mitm.wording import names
 
 LEAST_ODDS = 0.00016  # of being needed, for each token
-RUN_WORTH, DECLARED = 2, 1.5  # of a run that is quoted and of a name's declaration, where any use of a name is worth 1
+RUN_WORTH, DECLARED = 4, 1.5  # of a run that is quoted and of a name's declaration, where any use of a name is worth 1
 LOOKUPS = ("search_context", "decompress")
 LOOKUP_AGE, MOST_LOOKUPS = 60, 4  # so many lookups within so many replies halve the odds that are asked for
 LEAST_RUN, LONGEST_RUN = 4, 10  # lines. Between these, a run ends at a blank one.
@@ -157,7 +157,7 @@ def runs(excerpt: Excerpt) -> Iterator[range]:
 
 def lines_in(excerpt: Excerpt, live: set[int], focus: odds.Focus, wanted: dict[str, float]) -> Iterator[Candidate]:
     """Runs of lines that an edit may quote, and the single lines that declare a name."""
-    is_edited = focus.edits[files.name_of(excerpt.path)] > 0  # in other files, a name's mere use says too little
+    is_edited = focus.edits[files.name_of(excerpt.path)] > 0
     for run in runs(excerpt):
         telling = [at for at in run if len(excerpt.lines[at].strip()) >= TELLING_LINE]
         unseen = [at for at in telling if excerpt.origins[at].step.at not in live]
@@ -170,7 +170,10 @@ def lines_in(excerpt: Excerpt, live: set[int], focus: odds.Focus, wanted: dict[s
                     yield Candidate(step, held, excerpt=excerpt, lines=range(at, at + 1), weight=DECLARED)
                 found |= held
         chance = odds.chance(odds.RUN_WEIGHTS, focus.run_signals(excerpt, run)) * len(unseen) / len(telling)
-        yield Candidate(step, found, excerpt=excerpt, lines=run, odds=chance * RUN_WORTH, weight=is_edited)
+        weight = (
+            is_edited or len(found) > 1
+        )  # a whole run is too much for one use of a name in a file that is only read
+        yield Candidate(step, found, excerpt=excerpt, lines=run, odds=chance * RUN_WORTH, weight=weight)
 
 
 def render(shape: Shape, choice: Choice) -> Iterator[str]:
