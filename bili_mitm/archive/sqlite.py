@@ -49,8 +49,8 @@ def schema_version(rows: Rows) -> int:
     return _pragma(rows, "user_version")
 
 
-def set_schema_version(rows: Rows, version: int) -> None:
-    rows(f"PRAGMA user_version = {version}")
+def set_schema_version(run: Callable[[str], object], version: int) -> None:
+    run(f"PRAGMA user_version = {version}")
 
 
 def data_version(rows: Rows) -> int:
