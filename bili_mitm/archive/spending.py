@@ -48,13 +48,14 @@ type By = Literal["day", "conversation"]
 
 class Spending:
     def __init__(self, database: Database) -> None:
-        self.run = database.connection.execute
+        self.run, self._writing = database.connection.execute, database.writing
 
     def add(self, conversation: str, provider: str, model: str, bills: Mapping[Kind, Bill]) -> None:
         """The day is the user's local one."""
         place = {"conversation": conversation, "provider": provider, "model": model, "day": time.strftime("%Y-%m-%d")}
         rows = [place | {"kind": kind, "now": time.time()} | structs.asdict(bill) for kind, bill in bills.items()]
-        self.run(_ADD, rows)
+        with self._writing():  # which refuses an archive that a newer bili has migrated
+            self.run(_ADD, rows)
 
     def newest(self, by: By, limit: int) -> list[str]:
         """The days, or the conversations, with the latest spending."""
