@@ -31,7 +31,7 @@ import logging
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from msgspec import structs
@@ -173,7 +173,7 @@ class Turn:
         leads = [(a, r) for a, r, _ in reversed(refusals) if a is first or a.layout.alters or not is_size(r)]
         found = chain.from_iterable(fallbacks.alternatives(attempt, refusal) for attempt, refusal in leads)
         with self._carrying_on("make a refused request fit"):
-            for attempt in islice(found, None if len(refusals) <= MOST_FALLBACKS else 0):
+            for attempt in found if len(refusals) <= MOST_FALLBACKS else ():
                 if hash(attempt.body) not in tried and (yield from self._switch_to(attempt)):
                     return True
         return hash(None) not in tried and (yield from self._switch_to(fallbacks.clients_own(first)))

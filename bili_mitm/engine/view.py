@@ -47,7 +47,7 @@ class View:
     def live(self, section: range) -> Iterator[tuple[int | None, Raw | str]]:
         """Each piece with its position in the history. A hidden round or an aside has none."""
         entries, wire = self.history.entries, self.history.wire
-        echo: list[int] = []
+        echo, with_asides = list[int](), {aside.at for aside in self.layout.asides}
         for is_reply, run in groupby(section, lambda at: self.outlines[at].reply):
             positions = list(run)
             if is_reply and self.layout.tools and positions[0] < len(entries) and entries[positions[0]].rounds:
@@ -62,7 +62,8 @@ class View:
                     yield from ((None, kept) for raw in before if (kept := self._thinned(raw, positions[0] - 1)))
                 for at, raw in zip(positions, items, strict=True):
                     yield at, raw
-                    yield from ((None, aside) for aside in self._asides(at))
+                    if at in with_asides:
+                        yield from ((None, aside) for aside in self._asides(at))
         yield from ((at, self.items[at]) for at in echo)  # a history that ends in a reply, for the model to continue
 
     def _rounds(self, echo: list[int]) -> list[bytes]:
@@ -80,6 +81,8 @@ class View:
         if at < len(history) and (first := history.outline(at)).volatile and first.digest != outline.digest:
             untouched = self.layout.wary and not self.layout.alters  # the provider took only the client's own bytes
             raw = raw if untouched else history.wire.restore(raw, history.raw(at))
+        if not self.layout.patches:
+            return raw
         return patched(history.wire, raw, [patch for patch in self.layout.patches if patch.at == at])
 
 

@@ -1,5 +1,7 @@
 """Nothing is cut before a refusal, a refusal teaches only what it says, and every dead end has a way out."""
 
+import base64
+
 import pytest
 
 from bili_mitm.models.calibration import LIMITS_LAST
@@ -8,6 +10,7 @@ from tests import injections
 from tests.clients import Anthropic, Gemini, Refused, Responses, Vllm, contents, fact
 from tests.engine.rig import Rig, picture
 from tests.scene import FOLDED, WINDOW, blocks_in, call, read
+from tests.tools.test_retrieval import pdf_of
 
 CUT = "bili left out"
 
@@ -42,6 +45,24 @@ def test_what_is_refused_is_cut_and_reported_and_its_instructions_stay(rig):
     assert CUT in rig.last.text and fact("rules") in rig.last.text and fact("dump") not in rig.last.text
     [problem] = rig.problems
     assert "refused a request as too large, so bili shortened m0000" in problem
+
+
+@pytest.mark.parametrize("wire", [Anthropic])
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_a_pdf_in_a_result_arrives_whole_or_if_refused_can_be_read_back(rig, is_cut):
+    data = base64.b64encode(pdf_of([f"otter {page}" for page in range(100)])).decode()
+    source = {"type": "base64", "media_type": "application/pdf", "data": data}
+    rig.client.outputs["a.pdf"] = {"content": [{"type": "document", "source": source}]}
+    rig.client.model, rig.provider.window = "claude-haiku-4-5", 1_000_000
+    rig.provider.rules = Rules(most_bytes=len(data) // 2 if is_cut else None)
+
+    rig.ask("Read it.", read("a.pdf"))
+
+    assert (data.encode() not in rig.last.raw) == bool(rig.problems) == is_cut
+    if is_cut:
+        assert "images or documents" in rig.last.text and "archived as m00003" in rig.last.text
+        rig.ask("Go on.", call("decompress", blockId="m00003", pattern="otter 77"))
+        assert "otter 77" in rig.last.results[-1].text
 
 
 def test_a_configured_window_needs_no_refusal(new_engine, wire):
