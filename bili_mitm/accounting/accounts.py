@@ -55,4 +55,5 @@ class Account:
         return tariff_for(model, self.config.compress_for(self.url, model), cache_for_an_hour=self.cache_for_an_hour)
 
     def _enter(self, model: str, bills: dict[Spent, Bill]) -> None:
-        self.archive.spending.add(self.conversation, provider_of(self.url), model, bills)
+        with self.archive.writing():
+            self.archive.spending.add(self.conversation, provider_of(self.url), model, bills)

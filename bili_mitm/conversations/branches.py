@@ -87,12 +87,13 @@ class Branches:
         version = self.archive.database.data_version()
         if version == self._seen:
             return
-        store, views = self.archive.store, self.archive.views
+        stored = self.archive.ledger.versions(self.recent)
         for branch in list(self.recent.values()):
-            if not store.stands(branch.id, branch.tip) or store.branch(branch.id).tip != branch.tip:
+            tip, row = stored.get(branch.id, (None, 0))
+            if tip != branch.tip:
                 del self.recent[branch.id]
-            elif (row := views.layout_version(branch.id)) != branch.layout_row:
-                branch.layout, branch.block_rows = views.layout(branch.id, NO_LIMIT)
+            elif row != branch.layout_row:
+                branch.layout, branch.block_rows = self.archive.views.layout(branch.id, NO_LIMIT)
                 branch.layout_row, branch.accepted = row, None
         self._seen = version
 
