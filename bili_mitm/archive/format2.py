@@ -179,7 +179,7 @@ def _follows_summary(rows: Rows, items: list[Item]) -> bool:
 
 
 def _without_context(wire: str, raw: bytes, item: Item) -> bytes:
-    """The standing context in a shared item was the other conversation's. It stays only if its parts cannot be emptied."""
+    """The standing context in a shared item was the other conversation's, so it is emptied where that is safe."""
     if not (context := [part for part in item.of(Kind.CONTEXT) if part.path]):
         return raw
     document = rawjson.load(raw)

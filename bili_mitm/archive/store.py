@@ -5,7 +5,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -87,7 +87,6 @@ class Store:
     def add_conversation(self, about: About, parent: str | None = None, last_ref: int = 0) -> str:
         """A fork numbers its items and blocks on from where it left its parent."""
         last_block = self.next_block(parent) - 1 if parent else 0
-        about = replace(about, title=self.database.denylist.clean(about.title))
         while True:
             row = vars(about) | {"id": secrets.token_hex(4), "last_ref": last_ref, "last_block": last_block}
             if self.run(insert(conversations).on_conflict_do_nothing(), row).rowcount:

@@ -139,7 +139,8 @@ class Intake:
     def _title(self) -> str:
         for raw, outline in zip(self.request.items, self.outlines, strict=True):
             if outline.prompt:
-                return printable.title(self.wire.item(raw).of(Kind.PROMPT)[-1].text)
+                prompt = self.wire.item(raw).of(Kind.PROMPT)[-1].text
+                return printable.title(self.branches.archive.database.denylist.clean(prompt))  # before it is cut
         return ""
 
     def _append(self, branch: Branch, span: range, echo: Echo | None, moment: Moment) -> tuple[list[Entry], bool]:

@@ -51,7 +51,8 @@ def plan(tmp_path, monkeypatch):
     """Gives this bili later versions, a statement each, and an archive that has none of them."""
 
     def later(*statements):
-        restore(current := schema.VERSION, tmp_path)
+        Archive(restore(1, tmp_path)).close()
+        current = schema.VERSION
         monkeypatch.setattr(schema, "VERSION", current + len(statements))
         for start, statement in enumerate(statements, current):
             monkeypatch.setitem(migrations.STEPS, start, lambda to, statement=statement: to.exec_driver_sql(statement))
@@ -79,7 +80,7 @@ def test_a_step_that_fails_undoes_those_before_it(tmp_path, plan):
 
 
 def test_a_newer_archive_is_refused_and_left_as_it_is(tmp_path):
-    folder = restore(schema.VERSION, tmp_path / "data")
+    folder = restore(1, tmp_path / "data")
     ask(folder, f"PRAGMA user_version = {schema.VERSION + 1}")
     before = (folder / FILE).read_bytes()
 
