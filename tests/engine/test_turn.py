@@ -108,7 +108,8 @@ def test_a_summary_request_is_the_view_just_sent_and_a_question_and_its_cost_is_
     assert rig.deliver_digest(waiting) == Finish()
 
     [asked] = rig.provider.summaries
-    assert items_of(asked)[:-1] == items_of(rig.last) and asked.tools == rig.last.tools
+    bridge = [{"role": "assistant", "content": "(continued)"}]  # Mistral takes no user message after a tool's
+    assert items_of(asked)[:-1] in (items_of(rig.last), items_of(rig.last) + bridge) and asked.tools == rig.last.tools
     assert re.match(r'<bili-summarize words="\d+">', asked.said[-1]) and asked.cached_tokens > rig.last.tokens * 0.9
     assert held_digests(rig, waiting) == [DIGEST]
     [own] = [total.bill for total in rig.engine.archive.spending.totals() if total.kind is Kind.OWN]
