@@ -52,7 +52,7 @@ def named(name: str) -> Profile:
 def session(wire: str, headers: Headers) -> Session:
     """As this API's own agent names it. With no API, as those that speak them all do."""
     found = (profile.session(headers) for profile in PROFILES if profile.wire == wire)
-    return next((session for session in found if session.id), Session())
+    return next((session for session in found if session.id or session.parent), Session())
 
 
 def purpose(wire: str, headers: Headers) -> Purpose | None:

@@ -23,7 +23,7 @@ RANK_BY_FIDELITY = 8  # less for each doubling
 SPARE = 120  # tokens for the best of the calls below that rank, such as what was read
 AGEING, AGE = 4, 200  # a note loses so much rank each time that its age doubles, counted in so many messages
 BINDING = 2  # the rank of an instruction that never gives way
-OPEN_WORK = re.compile(r"^[#* ]*Open(?: work)?\**:?\**(?:\s*\n|(?<=[:*]) )(?!(?s:.*)^[#* ]*Open\b)", re.M | re.I)
+OPEN_WORK = re.compile(r"^[#* ]{0,8}Open(?: work)?\**(?::\**|$)\s*", re.M | re.I)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Allowance:
 def digest_notes(text: str, seen_ref: int) -> tuple[Note, ...]:
     """A digest, and apart from it the open work that it ends with, which the next digest's will replace."""
     text = wording.inert(text.strip())
-    found = OPEN_WORK.search(text)
+    found = [None, *OPEN_WORK.finditer(text)][-1]
     if not (found and found.start()):
         return (Note(Topic.DIGEST, seen_ref, text, seen_ref=seen_ref),)
     record, open_work = text[: found.start()].rstrip(), text[found.end() :]

@@ -1,6 +1,7 @@
 """Reads the changes to files out of a call, whichever agent's tool made them, and says in a few words what they did."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -75,15 +76,13 @@ def described(changes: Sequence[Edit]) -> str:
     """Of the edits to one file, in order: the lines that came and went, and the names, or else the line, that did."""
     if changes[-1].new is None:
         return "removed or replaced"
-    added: list[str] = []
-    removed: list[str] = []
+    balance: Counter[str] = Counter()  # of each line: how many more the file now has
     for edit in changes:
-        old, new = ([line for line in (text or "").split("\n") if line.strip()] for text in (edit.old, edit.new))
         if edit.old is None:
-            added, removed = [], []
-        gone, come = set(old).difference(new), set(new).difference(old)
-        removed += [line for line in old if line in gone and line not in set(added)] if len(old) < 500 else old
-        added = [line for line in added if line not in gone] + [line for line in new if line in come]
+            balance.clear()
+        balance.update(filter(str.strip, (edit.new or "").split("\n")))
+        balance.subtract(filter(str.strip, (edit.old or "").split("\n")))
+    added, removed = list((+balance).elements()), list((-balance).elements())
     names_in, names_out = (
         dict.fromkeys(found[1] for found in map(DECLARATION.match, lines) if found) for lines in (added, removed)
     )

@@ -8,12 +8,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from bili_mitm.folding.edits import DECLARATION, Edit
-from bili_mitm.folding.evidence import TELLING_LINE, Step
-from bili_mitm.folding.readings import LINE_CHARS, Shown, Stale
+from bili_mitm.folding.evidence import TELLING_LINE, Event, Step
+from bili_mitm.folding.readings import LINE_CHARS, Shown
 
+MOST_EXCERPTS = 60  # of one file. Short ones that were only read go first.
+FEW_LINES, LONGEST_EDIT = 12, 500
 LINE_ENDS = ("{", "}", ")", ",", ";", ":", ".")
 
 
@@ -58,16 +60,23 @@ def current(steps: Iterable[Step]) -> list[Excerpt]:
     for step in steps:
         for event in step.evidence.events:
             for name in [name_of(event.path)] if event.path else list(known):
-                same = [e for e in known[name] if not event.path or may_be_one(e.path, event.path)]
-                others = [e for e in known[name] if e not in same]
-                if isinstance(event, Stale):
-                    known[name] = [*others, *unwritten(same)] if event.only_written else others
-                else:
-                    known[name] = [
-                        *others,
-                        *(read(same, event, step) if isinstance(event, Shown) else edited(same, event, step)),
+                paths = {e.path for e in known[name]}
+                paths = {path for path in paths if not event.path or may_be_one(path, event.path)}
+                same, others = ([e for e in known[name] if (e.path in paths) == side] for side in (True, False))
+                known[name] = [*others, *after(same, event, step)]
+                if len(known[name]) > MOST_EXCERPTS:
+                    known[name] = sorted(known[name], key=lambda e: (e.origins[-1].written, len(e.lines)))[
+                        -MOST_EXCERPTS:
                     ]
     return [excerpt for excerpts in known.values() for excerpt in excerpts]
+
+
+def after(excerpts: list[Excerpt], event: Event, step: Step) -> Iterable[Excerpt]:
+    if isinstance(event, Shown):
+        return read(excerpts, event, step)
+    if isinstance(event, Edit):
+        return edited(excerpts, event, step)
+    return unwritten(excerpts) if event.only_written else ()
 
 
 def unwritten(excerpts: list[Excerpt]) -> Iterator[Excerpt]:
@@ -76,20 +85,51 @@ def unwritten(excerpts: list[Excerpt]) -> Iterator[Excerpt]:
 
 
 def read(excerpts: list[Excerpt], shown: Shown, step: Step) -> Iterator[Excerpt]:
-    origins = [Origin(step, False)] * len(shown.lines)
+    place = Place.of(shown.lines, shown.first)
     for excerpt in () if shown.whole else excerpts:
-        yield from without(excerpt, shown.lines, shown.first)
-    yield Excerpt(shown.path, shown.lines, origins, shown.first)
+        if (start := place.held_by(excerpt)) is not None:  # a search must not break up what is known
+            for at in range(start, start + len(shown.lines)):
+                excerpt.origins[at] = excerpt.origins[at]._replace(step=step)
+            yield from excerpts
+            return
+    for excerpt in () if shown.whole else excerpts:
+        yield from place.removed_from(excerpt)
+    yield Excerpt(shown.path, shown.lines, [Origin(step, False)] * len(shown.lines), shown.first)
 
 
-def without(excerpt: Excerpt, lines: list[str], first: int | None = None) -> Iterator[Excerpt]:
-    """What is left of an excerpt outside the place of these lines, which is found by their text and their numbers."""
-    places = {line: at for at, line in enumerate(lines) if len(line.strip()) >= TELLING_LINE}
-    starts = {at - places[line] for at, line in enumerate(excerpt.lines) if line in places} if places else set()
-    if first and excerpt.first and first - excerpt.first not in starts:
-        starts.add(first - excerpt.first)
-    gone = {at for start in starts for at in range(max(start, 0), min(start + len(lines), len(excerpt.lines)))}
-    yield from excerpt.runs(lambda at: at not in gone) if gone else [excerpt]
+@dataclass(frozen=True)
+class Place:
+    """Some lines of a file. Their place in an excerpt is found by their text and by their numbers."""
+
+    lines: list[str]
+    first: int | None
+    telling: dict[str, int]  # each with its index
+
+    @classmethod
+    def of(cls, lines: list[str], first: int | None = None) -> Self:
+        return cls(lines, first, {line: at for at, line in enumerate(lines) if len(line.strip()) >= TELLING_LINE})
+
+    def starts_in(self, excerpt: Excerpt) -> set[int]:
+        if self.telling.keys().isdisjoint(excerpt.lines):
+            return set()
+        return {at - self.telling[line] for at, line in enumerate(excerpt.lines) if line in self.telling}
+
+    def held_by(self, excerpt: Excerpt) -> int | None:
+        """Where a longer excerpt has just these few lines."""
+        count = len(self.lines)
+        starts = self.starts_in(excerpt) if count <= FEW_LINES < len(excerpt.lines) else ()
+        return next((at for at in starts if at >= 0 and excerpt.lines[at : at + count] == self.lines), None)
+
+    def removed_from(self, excerpt: Excerpt) -> Iterable[Excerpt]:
+        starts, count, length = self.starts_in(excerpt), len(self.lines), len(excerpt.lines)
+        if self.first and excerpt.first and -count < self.first - excerpt.first < length:
+            starts.add(self.first - excerpt.first)
+        if not starts:
+            return [excerpt]
+        spans = [range(start, start + count) for start in starts]
+        if len(spans) > FEW_LINES:
+            spans = [range(min(starts), max(starts) + count)]
+        return excerpt.runs(lambda at: not any(at in span for span in spans))
 
 
 def edited(excerpts: list[Excerpt], edit: Edit, step: Step) -> Iterator[Excerpt]:
@@ -97,7 +137,7 @@ def edited(excerpts: list[Excerpt], edit: Edit, step: Step) -> Iterator[Excerpt]
         return
     new = edit.new.split("\n")
     origin = Origin(step, True)
-    placed = False
+    old, placed = Place.of((edit.old or "").split("\n")), False
     for excerpt in excerpts if edit.old is not None else ():
         count = "\n".join(excerpt.lines).count(edit.old or "\0")
         # With several matches, or a path that may be another file's, it is not known which lines have changed.
@@ -105,7 +145,7 @@ def edited(excerpts: list[Excerpt], edit: Edit, step: Step) -> Iterator[Excerpt]
             placed = True
             yield from _sound(applied(excerpt, edit.old, edit.new, origin))
         elif edit.old:  # else the edit only adds lines, somewhere
-            yield from untouched(excerpt, edit.old)
+            yield from untouched(excerpt, old)
     if not placed:
         lines = new if edit.old is None or "*** Begin Patch" in step.part.text else whole_lines(edit.old, new)
         yield from _sound(Excerpt(edit.path, lines, [origin] * len(lines), 1 if edit.old is None else None))
@@ -132,29 +172,24 @@ def applied(excerpt: Excerpt, old: str, new: str, origin: Origin) -> Excerpt:
     return Excerpt(excerpt.path, lines, origins, excerpt.first)
 
 
-def untouched(excerpt: Excerpt, old: str) -> Iterator[Excerpt]:
+def untouched(excerpt: Excerpt, old: Place) -> Iterator[Excerpt]:
     """The lines that the old text of an edit cannot have covered, where it lies only partly in the excerpt."""
-    text, parts = "\n".join(excerpt.lines), old.split("\n")
-    if text in old:
+    text, parts, length = "\n".join(excerpt.lines), old.lines, len(excerpt.lines)
+    if text in (whole := "\n".join(parts)) or len(parts) > LONGEST_EDIT:
         return
     gone: set[int] = set()
-    for found in _occurrences(text, old):
-        start = text.count("\n", 0, found)
-        gone.update(range(start, start + len(parts)))
-    for count in range(1, min(len(parts), len(excerpt.lines) + 1)):
+    line = 0
+    for before in text.split(whole)[:-1]:
+        line += before.count("\n")
+        gone.update(range(line, line + len(parts)))
+        line += len(parts) - 1
+    for count in range(1, min(len(parts), length + 1)):
         if text.startswith("\n".join(parts[-count:])):
             gone.update(range(count))
         if text.endswith("\n".join(parts[:count])):
-            gone.update(range(len(excerpt.lines) - count, len(excerpt.lines)))
-    for run in excerpt.runs(lambda at: at not in gone):
-        yield from without(run, parts)
-
-
-def _occurrences(text: str, part: str) -> Iterator[int]:
-    found = text.find(part)
-    while found >= 0:
-        yield found
-        found = text.find(part, found + len(part))
+            gone.update(range(length - count, length))
+    for run in excerpt.runs(lambda at: at not in gone) if gone else [excerpt]:
+        yield from old.removed_from(run)
 
 
 def _sound(excerpt: Excerpt) -> Iterator[Excerpt]:

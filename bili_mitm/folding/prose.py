@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 from bili_mitm.folding.quoting import GAP
@@ -68,16 +69,19 @@ def plain(text: str) -> str:
 
 
 def sentences(text: str) -> list[Sentence]:
-    found: list[Sentence] = []
-    start, held = 0, ""
+    found: list[str] = []
+    held = ""
     for piece in _pieces(text[:MOST_CHARS]):
-        if not held and found and _continues_list(found[-1].text, piece):
-            start, held, _ = found.pop()
+        if not held and found and _continues_list(found[-1], piece):
+            held = found.pop()
         held += piece
-        if piece.strip() and not (piece.endswith("\n") and len(held) < LONGEST and LEADS_IN.fullmatch(piece.strip())):
-            found.append(Sentence(start, held, worth(held)))
-            start, held = start + len(held), ""
-    return _with_topics([*found, Sentence(start, held, worth(held))] if held.strip() else found)
+        leads_in = piece.endswith("\n") and len(held) < LONGEST and LEADS_IN.fullmatch(piece.strip())
+        if piece.strip() and not leads_in:
+            found.append(held)
+            held = ""
+    found += [held] * bool(held.strip())
+    starts = accumulate(map(len, found), initial=0)
+    return _with_topics([Sentence(start, said, worth(said)) for start, said in zip(starts, found, strict=False)])
 
 
 def _continues_list(before: str, piece: str) -> bool:
