@@ -22,10 +22,8 @@ def usage_to_report(snapshot: Snapshot, agent: str, headers: Mapping[str, str], 
     trigger = profile.compacts_at(snapshot.agent_window, headers) if profile.wire in ("", snapshot.wire.name) else 0
     if not (most_bytes and trigger > 0 and snapshot.branch and attachments.is_main(snapshot.request)):
         return 0
-    due_at = snapshot.layout.overstated_at + most_bytes
-    if sum(map(len, snapshot.request.fields.values())) < due_at or snapshot.rewrites_start:
-        return 0
-    return trigger + MARGIN if history_bytes(snapshot) >= due_at else 0
+    is_due = history_bytes(snapshot) >= snapshot.layout.overstated_at + most_bytes and not snapshot.rewrites_start
+    return trigger + MARGIN if is_due else 0
 
 
 def history_bytes(snapshot: Snapshot) -> int:

@@ -24,7 +24,8 @@ FROM_NOW_ON = "and folds only when it must"
 
 
 def request_bytes(attempt: Attempt) -> int:
-    return len(attempt.body) if attempt.body else sum(map(len, attempt.snapshot.request.fields.values()))
+    request = attempt.snapshot.request
+    return len(attempt.body) if attempt.body else sum(map(len, [*request.preamble, *request.items]))
 
 
 MEASURES: dict[Reason, Callable[[Attempt], int]] = {

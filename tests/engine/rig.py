@@ -17,6 +17,7 @@ from bili_mitm.simulator.apis import APIS
 from bili_mitm.simulator.billing import PromptCache
 from bili_mitm.simulator.provider import _prompt
 from bili_mitm.wires import wire_for
+from bili_mitm.wires.splitter import Splitter
 from tests.scene import WINDOW, Script, read
 
 BASE = "http://provider.test"
@@ -81,7 +82,7 @@ class Rig:
         self.engine, self.provider, self.config = engine, Provider(), Config(compress=Compress(**compress))
         self.client = kind(BASE, stream=False)
         self.client.post = self.post
-        self.problems, self.delays = [], []
+        self.splitter, self.problems, self.delays = Splitter(), [], []
         self.holds_digests, self.held = False, []  # the turns whose summary request is still under way
 
     @property
@@ -97,7 +98,7 @@ class Rig:
 
     def begin(self):
         wire, headers = wire_for(self.url), self.client.headers
-        request = wire.read(self.url, headers, self.body())
+        request = self.splitter.read(wire, self.url, headers, self.body())
         self.runner = self.engine.begin(wire, request, Origin(self.url, headers, self.config))
         return self.runner
 

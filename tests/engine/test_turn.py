@@ -5,7 +5,7 @@ import re
 import pytest
 
 from bili_mitm.archive.spending import Kind
-from bili_mitm.engine import events
+from bili_mitm.engine import compaction_trigger, events
 from bili_mitm.engine.events import DigestArrived, Finish
 from bili_mitm.engine.turn import Turn
 from bili_mitm.forgetting import deletion, plans
@@ -99,6 +99,15 @@ def test_a_compress_is_made_again_on_a_layout_that_another_proxy_stored_first(ne
     rig.post(ours)
 
     assert SUMMARY in rig.last.text and len(ours.turn.layout.blocks) == 2 and not rig.provider.rejections
+
+
+@pytest.mark.parametrize("wire", [Anthropic])
+def test_a_history_that_is_read_in_stretches_counts_whole_towards_the_agents_compaction(rig):
+    rig.bury(files=20)
+    snapshot, size = rig.runner.turn.snapshot, len(rig.body())
+
+    assert compaction_trigger.usage_to_report(snapshot, "claude", {}, size * 9 // 10) > 0
+    assert compaction_trigger.usage_to_report(snapshot, "claude", {}, size) == 0
 
 
 def test_a_summary_request_is_the_view_just_sent_and_a_question_and_its_cost_is_entered(rig):
