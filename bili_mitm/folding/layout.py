@@ -191,6 +191,7 @@ class Aside(Struct, frozen=True):
     at: int
     text: str
     tokens: int
+    quotes: str = ""  # all that comes of tools' output, which follows its text in the tool role
 
 
 class Layout(Struct, frozen=True, omit_defaults=True):
