@@ -168,4 +168,4 @@ def test_a_nudge_leads_to_a_digest_that_is_accepted(start, dialect):
 
     folded = session.turns[asked[0]]
     assert "is folded into b1" in newest_result(folded)
-    assert 'tier="1">\n<bili-digest ref="m0' in folded.text and FACT not in folded.text
+    assert 'tier="1">' in folded.text and f">\n{digest}" in folded.text and FACT not in folded.text

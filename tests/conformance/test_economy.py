@@ -79,7 +79,7 @@ class TestAnthropicsCache:
         ticks = iter(range(0, 10**9, 10_000))
         scene.simulator.clock = lambda: next(ticks)
 
-        scene.bury(files=14)
+        scene.bury(files=20)
 
         assert FOLDED in scene.last.text
 
