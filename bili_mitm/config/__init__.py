@@ -75,6 +75,8 @@ class Config(Struct, frozen=True, rename="camel"):
     model_context_limit: int | None = None  # billion-context's older place for the window
     max_history_bytes: int = 16_000_000  # past this a launched agent is made to compact; 0: never
     exclude: tuple[str, ...] = ()  # projects of which nothing is stored or rewritten
+    memory: Literal["off", "project"] = "off"  # for the projects that `bili memory` has not set
+    status_line: bool = True  # bili shows its figures inside the agent
     retention: Retention = Retention()
     compress: Compress = Compress()
     providers: dict[str, ProviderSection] = field(default_factory=dict)

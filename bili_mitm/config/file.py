@@ -13,7 +13,6 @@ NUMBER = re.compile(r"\s*([1-9]\d{0,2}(?:[,_ ]\d{3})+|\d+(?:\.\d+)?) ?([kmg]?)\s
 PROVIDER = re.compile(r"https?://[^/\s]\S*")
 HOST_NAME = re.compile(r"([a-z0-9]([a-z0-9-]*[a-z0-9])?\.)*[a-z]([a-z0-9-]*[a-z0-9])?")
 PROJECT = re.compile(r"~|~?/[^*]*|(?!\.\.?$)[^/*~][^/*]*")
-MODES = ("hybrid", "model", "engine")
 LEAST_WINDOW = 1000
 WINDOW, SHARE = "modelContextLimit", "modelContextShare"
 
@@ -55,6 +54,10 @@ def words(value: Any) -> str | None:
     return (value.strip().encode(errors="replace").decode() or None) if isinstance(value, str) else None
 
 
+def one_of(*choices: str) -> Callable[[Any], str | None]:
+    return lambda value: choice if (choice := str(value).strip().lower()) in choices else None
+
+
 def host_names(value: Any) -> list[str] | None:
     names = [(words(name) or "").lower() for name in (value if isinstance(value, list) else [value])]
     return names if all(map(HOST_NAME.fullmatch, names)) else None
@@ -89,9 +92,7 @@ PRICE = Rule(lambda v: number(v) if number(v) > 0 else None, "a price above 0, w
 DOLLARS = Rule(lambda v: number(v) if number(v) >= 0 else None, "dollars for a million tokens, such as 2.5")
 SWITCH = Rule(lambda v: {"true": True, "false": False}.get(str(v).lower()), "true or false")
 COMPRESS: Section = {
-    "mode": Rule(
-        lambda v: mode if (mode := str(v).strip().lower()) in MODES else None, '"hybrid", "model" or "engine"'
-    ),
+    "mode": Rule(one_of("hybrid", "model", "engine"), '"hybrid", "model" or "engine"'),
     WINDOW: LIMIT,
     "maxContextLimit": LIMIT,
     "nudgeGrowthTokens": Rule(whole(1), "a number of tokens above 0, such as 50000"),
@@ -125,6 +126,8 @@ FILE: Section = {
     WINDOW: TOKENS,
     "maxHistoryBytes": Rule(whole(0), 'a number of bytes, such as "16m", or 0 for no limit'),
     "exclude": Rule(projects, 'whole paths or bare names, with no *, such as ["~/work/client", "payroll"]'),
+    "memory": Rule(one_of("off", "project"), '"off" or "project"'),
+    "statusLine": SWITCH,
     "retention": RETENTION,
     "compress": COMPRESS,
     "providers": Named(PROVIDER, {"compress": COMPRESS, "models": MODELS}),
