@@ -21,7 +21,7 @@ from bili_mitm.folding.shape import Shape
 from bili_mitm.items import Kind, estimate_tokens, message_ref
 from bili_mitm.wording import names
 
-LEAST_ODDS = 0.00016  # of being needed, for each token
+LEAST_ODDS = 0.00024  # of being needed, for each token
 RUN_WORTH, DECLARED = 4, 1.5  # of a run that is quoted and of a name's declaration, where any use of a name is worth 1
 LOOKUPS = ("search_context", "decompress")
 LOOKUP_AGE, MOST_LOOKUPS = 60, 4  # so many lookups within so many replies halve the odds that are asked for
