@@ -23,7 +23,9 @@ RANK_BY_FIDELITY = 8  # less for each doubling
 SPARE = 120  # tokens for the best of the calls below that rank, such as what was read
 AGEING, AGE = 4, 200  # a note loses so much rank each time that its age doubles, counted in so many messages
 BINDING = 2  # the rank of an instruction that never gives way
-OPEN_WORK = re.compile(r"^[#* ]{0,8}Open(?: work)?\**(?::\**|$)\s*", re.M | re.I)
+OPEN_WORK = re.compile(
+    r"^[#* ]{0,8}Open(?: work)?(?= \([^\n]*\)\**:)|^[#* ]{0,8}Open(?: work)?\**(?::\**|$)", re.M | re.I
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def digest_notes(text: str, seen_ref: int) -> tuple[Note, ...]:
     found = [None, *OPEN_WORK.finditer(text)][-1]
     if not (found and found.start()):
         return (Note(Topic.DIGEST, seen_ref, text, seen_ref=seen_ref),)
-    record, open_work = text[: found.start()].rstrip(), text[found.end() :]
+    record, open_work = text[: found.start()].rstrip(), text[found.end() :].strip()
     return Note(Topic.DIGEST, seen_ref, record, seen_ref=seen_ref), Note(
         Topic.TODO, seen_ref, open_work, about=tasks.OPEN, seen_ref=seen_ref
     )

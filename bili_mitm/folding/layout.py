@@ -173,6 +173,7 @@ class Digest(Struct, frozen=True):
     text: str
     seen: int  # the length of the history that the model had before it
     replaces: int = 0  # it distils the digests up to this ref
+    frontier: int = 0  # of the view that the model had before it
 
 
 class Patch(Struct, frozen=True):

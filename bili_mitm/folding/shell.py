@@ -70,7 +70,8 @@ def program(command: str) -> str:
 
 def creation(command: str) -> str:
     """The steps that leave something with a name: a commit, a branch, a pull request, an installed package."""
-    return " && ".join(step for step in steps(command) if CREATES.match(step) and not LOOKS.match(step))
+    creating = " && ".join(step for step in steps(command) if CREATES.match(step) and not LOOKS.match(step))
+    return creating.replace('"$(cat', "…")  # a message from a here-document
 
 
 def header(output: str) -> str:

@@ -16,7 +16,7 @@ from bili_mitm.folding.planner import PlanContext
 from bili_mitm.folding.shape import Shape
 from bili_mitm.items import estimate_tokens
 
-LEAST_WORDS, MOST_WORDS, TOKENS_FOR_A_WORD = 200, 600, 150  # a digest's length follows what it stands for
+LEAST_WORDS, MOST_WORDS, TOKENS_FOR_A_WORD = 250, 600, 150  # a digest's length follows what it stands for
 TOKENS_IN_A_WORD = 2  # at most, with paths and names among them
 DISTILLED = 0.3  # of the digests' room: what one that replaces them all may take
 LEAST_CHARS = 25  # a shorter answer is no digest
@@ -27,6 +27,7 @@ BEFORE_A_PAUSE = 30_000  # tokens that no digest covers, from which the end of a
 class SummaryRequest:
     text: str  # of the message
     seen: int  # the length of the history that the model will have before it
+    frontier: int  # of that view
     most_tokens: int  # a longer answer is no digest
     replaces: int = 0  # it is to distil the digests up to this ref
 
@@ -55,7 +56,7 @@ def uncovered(shape: Shape, *, held: bool = True) -> int:
 
 
 def request(shape: Shape, budget: Budget) -> SummaryRequest:
-    """A digest that is held is not in the view, so the new one covers the same ground and takes its place."""
+    """A digest that is held is not in the view, so a new one on the same view covers its ground and takes its place."""
     blocks, length = shape.layout.blocks, len(shape.history)
     digested = blocks[: len(blocks) - len(planner.undigested(shape))]
     words = min(max(uncovered(shape, held=False) // TOKENS_FOR_A_WORD, LEAST_WORDS), MOST_WORDS)
@@ -65,15 +66,13 @@ def request(shape: Shape, budget: Budget) -> SummaryRequest:
         scope, replaces = "summarize_all", digested[-1].last_ref
     words = min(words, budget.digests // 2 // TOKENS_IN_A_WORD)
     text = wording.text("summarize", words=round(words, -1), scope=wording.text(scope), points=wording.text("digest"))
-    return SummaryRequest(text, length, budget.digests * 2 // 3, replaces)
+    return SummaryRequest(text, length, shape.frontier, budget.digests * 2 // 3, replaces)
 
 
 def answered(layout: Layout, request: SummaryRequest, text: str) -> Layout:
     """The layout with the answer held for the next fold. An empty text stands for a request that failed."""
     is_sound = len(text.strip()) >= LEAST_CHARS and estimate_tokens(text) <= request.most_tokens
-    if is_sound:
-        kept = [digest for digest in layout.digests if digest.seen > request.seen]
-    else:
-        kept = [digest for digest in layout.digests if digest.text]
-    digest = Digest(text.strip() if is_sound else "", request.seen, request.replaces)
+    digest = Digest(text.strip() if is_sound else "", request.seen, request.replaces, request.frontier)
+    # One that was asked for before a fold has seen originals which no later writer has.
+    kept = [held for held in layout.digests if held.text and not (is_sound and held.frontier == digest.frontier)]
     return structs.replace(layout, digests=(*kept, digest))

@@ -7,7 +7,7 @@ its tokens is taken next, until nothing is left that repays them.
 
 import heapq
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -26,12 +26,13 @@ RUN_WORTH, DECLARED = 4, 1.5  # of a run that is quoted and of a name's declarat
 LOOKUPS = ("search_context", "decompress")
 LOOKUP_AGE, MOST_LOOKUPS = 60, 4  # so many lookups within so many replies halve the odds that are asked for
 LEAST_RUN, LONGEST_RUN = 4, 10  # lines. Between these, a run ends at a blank one.
-COMMAND_CHARS = 240
+COMMAND_CHARS, SAME_PROGRAM = 240, 3
 HEADING_TOKENS, GAP_TOKENS = 12, 1
-# Of a file or a folder, and not as a diff writes it.
-PATH = re.compile(
-    r"(?![ab]/)(?:.*/[\w.-]*\.[a-z]{1,5}|/(?:[^/]+/){2,}[^/]+|[\w.-]+\.(?:md|json|toml|ya?ml|py|go|[jt]sx?|rs|sh))"
+# A source file or a document in some folder, but not as a diff writes it.
+SOURCE = re.compile(
+    r"(?![ab]/).+/[\w.-]+\.(?:md|json|toml|ya?ml|sql|sh|py|go|[cm]?[jt]sx?|rs|[ch](?:pp)?|cs|java|kt|rb|php|swift)"
 )
+SPENT = re.compile(r"\d{6}|\.\.\w")  # the address of one comment or run, or a range of commits
 JOINT = re.compile(r"[./]")
 GAP = "…"
 
@@ -105,7 +106,8 @@ def working_set(shape: Shape, budget: Budget) -> str:
     folded, in_view = [s for s in steps if s.at not in live], [s for s in steps if s.at in live]
     focus = odds.Focus(steps, in_view)
     shown = focus.names.union(*(step.evidence.in_result for step in in_view))
-    shown |= with_pieces(names_in("\n".join(piece for block in shape.layout.blocks for piece in block.pieces)))
+    blocks = "\n".join(piece for block in shape.layout.blocks for piece in block.pieces)
+    shown |= with_pieces(names_in(blocks))
     sighted = [(name, step, odds.chance(odds.NAME_WEIGHTS, s)) for name, step, s in odds.name_signals(folded, shown)]
     # A model that has had to look things up is given more.
     lookups = sum(step.age < LOOKUP_AGE and names.own(step.part.name) in LOOKUPS for step in steps)
@@ -113,8 +115,9 @@ def working_set(shape: Shape, budget: Budget) -> str:
     room = min(budget.working_set(shape.preamble), shape.folded_tokens // 4)
     choice = Choice({name: chance for name, _, chance in sighted if chance >= least}, room)
     candidates = [*paths(folded, {name: step for name, step, _ in sighted if name in choice.wanted}), *commands(folded)]
+    kept = set(blocks.split("\n"))  # a plan or a skill is a file too
     for excerpt in files.current(reversed(steps)):
-        candidates += lines_in(excerpt, live, focus, choice.wanted)
+        candidates += lines_in(excerpt, live, kept, focus, choice.wanted)
     choice.fill(candidates, least)
     return "\n".join(render(shape, choice))
 
@@ -130,20 +133,23 @@ def with_pieces(shown: Iterable[str]) -> set[str]:
 
 
 def paths(folded: Sequence[Step], sighted: dict[str, Step]) -> Iterator[Candidate]:
-    """Those of files, and the folders and branches that a call has named."""
+    """Those of source files, and the other files, folders and branches that a call has named."""
     subjects = (shell.command(step.part) or calls.path_of(step.part) for step in folded if step.part.kind is Kind.CALL)
     named = {name for subject in subjects for name in names_in_line(subject[:COMMAND_CHARS]) if "/" in name}
     for name, step in sighted.items():
-        if name in named or PATH.fullmatch(name):
+        if (name in named or SOURCE.fullmatch(name)) and not SPENT.search(name):
             yield Candidate(step, [name], name, is_path=True)
 
 
 def commands(folded: Sequence[Step]) -> Iterator[Candidate]:
-    """Those that did something, worked, and fit on a line."""
+    """Of each program, the newest few that did something, worked, and fit on a line."""
+    seen: Counter[str] = Counter()
     for step in folded:
         command = shell.command(step.part) if step.result and not shell.failed(step.result) else ""
         if 0 < len(command) <= COMMAND_CHARS and "\n" not in command and not shell.only_looks(command):
-            yield Candidate(step, names_in_line(command), command)
+            seen[program := shell.program(command)] += 1
+            if seen[program] <= SAME_PROGRAM:
+                yield Candidate(step, names_in_line(command), command)
 
 
 def runs(excerpt: Excerpt) -> Iterator[range]:
@@ -155,12 +161,14 @@ def runs(excerpt: Excerpt) -> Iterator[range]:
             start = end
 
 
-def lines_in(excerpt: Excerpt, live: set[int], focus: odds.Focus, wanted: dict[str, float]) -> Iterator[Candidate]:
+def lines_in(
+    excerpt: Excerpt, live: set[int], kept: set[str], focus: odds.Focus, wanted: dict[str, float]
+) -> Iterator[Candidate]:
     """Runs of lines that an edit may quote, and the single lines that declare a name."""
     is_edited = focus.edits[files.name_of(excerpt.path)] > 0
     for run in runs(excerpt):
         telling = [at for at in run if len(excerpt.lines[at].strip()) >= TELLING_LINE]
-        unseen = [at for at in telling if excerpt.origins[at].step.at not in live]
+        unseen = [at for at in telling if excerpt.origins[at].step.at not in live and excerpt.lines[at] not in kept]
         if not unseen:
             continue
         step, found = excerpt.origins[unseen[0]].step, set[str]()

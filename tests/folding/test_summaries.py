@@ -59,7 +59,9 @@ def test_a_digest_that_comes_after_its_fold_waits_for_the_next():
     story.layout = summaries.answered(story.layout, request, DIGEST.format(1, 1))
     story.work()
 
-    assert not story.plan() and "too late" in story.fold()
+    assert not story.plan()
+    story.layout = summaries.answered(story.layout, until_asked(story), DIGEST.format(2, 2))
+    assert "in round 1." in story.fold() and "in round 2." in story.folded
 
 
 def test_a_rewound_history_gets_no_digest_that_saw_more():
