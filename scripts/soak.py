@@ -1,4 +1,4 @@
-"""One conversation of a billion tokens: `.venv/bin/python -m scripts.soak RECORD`. docs/soak.md gives the method."""
+"""One conversation of a billion tokens: `python -m scripts.soak RECORD`. docs/benchmarks.md gives the method."""
 
 import argparse
 import json
