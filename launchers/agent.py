@@ -3,11 +3,13 @@
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 from urllib.parse import urlsplit
 
-from launchers import environment
+from launchers import clouds, environment
+from launchers.clouds import Cloud
 from launchers.files import write_private
 from launchers.notes import NO_TOOLS
 
@@ -92,9 +94,27 @@ class Agent(ABC):
         """The window that the user has told it to assume; 0 if it goes by the model."""
         return 0
 
+    @property
+    def cloud_env(self) -> dict[str, str]:
+        """Its settings for the clouds, as the variables that their SDKs read."""
+        return self.effective_env
+
+    @cached_property
+    def clouds(self) -> list[Cloud]:
+        """Those that it may reach a model through."""
+        return [] if self.hosts else clouds.within_reach(self.cloud_env, self.home)
+
+    @cached_property
+    def cloud_hosts(self) -> tuple[str, ...]:
+        return tuple(host for cloud in self.clouds for host in clouds.hosts(cloud, self.cloud_env, self.home))
+
+    def aws_export_command(self) -> str:
+        """The shell command, if any, from which it takes its AWS credentials."""
+        return ""
+
     def proxy_variables(self, route: Route) -> dict[str, str]:
         # The agents disagree on whether upper or lower case wins.
-        exempt = environment.exemptions(self.effective_env, self.hosts or route.hosts)
+        exempt = environment.exemptions(self.effective_env, [*(self.hosts or route.hosts), *self.cloud_hosts])
         return {
             "HTTPS_PROXY": route.proxy_url,
             "https_proxy": route.proxy_url,
@@ -102,7 +122,24 @@ class Agent(ABC):
             "no_proxy": exempt,
             **self.trust_variables(route),
             **({NO_TOOLS: "1"} if route.passthrough else {}),
+            **self._cloud_variables(route, exempt),
         }
+
+    def _cloud_variables(self, route: Route, exempt: str) -> dict[str, str]:
+        env = self.cloud_env
+        unsigned = [name for cloud in self.clouds if not cloud.is_aws for name in cloud.base_urls]
+        variables = self.routed_variables(route, *unsigned)
+        if not any(cloud.is_aws for cloud in self.clouds):
+            return variables
+        if bundle := env.get("AWS_CA_BUNDLE") or clouds.aws_profile(env, self.home).get("ca_bundle"):
+            variables["AWS_CA_BUNDLE"] = route.trust([str(self.path(bundle))])  # AWS's SDKs then trust nothing else
+        urls = [url for cloud in self.clouds for url in clouds.signed_urls(cloud, env)]
+        if plain := [url.hostname or "" for url in urls if url.scheme == "http"]:
+            exempt = environment.exemptions({"NO_PROXY": exempt}, plain)
+            exempt = exempt if set(plain).isdisjoint(environment.LOOPBACK) else environment.without_loopback(exempt)
+            variables |= dict.fromkeys(("HTTP_PROXY", "http_proxy"), route.proxy_url)
+            variables |= dict.fromkeys(("NO_PROXY", "no_proxy"), exempt)
+        return variables
 
     def trust_variables(self, route: Route) -> dict[str, str]:
         own = self.effective_env

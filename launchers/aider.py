@@ -24,7 +24,7 @@ class Aider(Agent):
     install = "python -m pip install aider-install && aider-install"
     tested = "0.86.2"
     may_bypass = (
-        "it uses Bedrock, an `api_base` in its model settings (set OPENAI_API_BASE instead), or Ollama's own API "
+        "it uses an `api_base` in its model settings (set OPENAI_API_BASE instead), or Ollama's own API "
         "(use --model openai/NAME, with OPENAI_API_BASE ending in /v1)"
     )
 

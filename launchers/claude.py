@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from launchers import arguments
+from launchers import arguments, clouds
 from launchers.agent import MCP_NAME, Agent, Command, Route, SessionFiles
 from launchers.claude_settings import Settings
+from launchers.clouds import Cloud
 from launchers.files import Table, read_json, table, write_private
 
 HOUSEKEEPING = {
@@ -21,7 +22,6 @@ ELSEWHERE_OPTIONS = ("--bg", "--background", "--cloud", "--desktop", "--environm
 REMOTE_CONTROL = {"remote-control", "rc"}
 SETTINGS = "settings.json"  # in the launch's folder
 BASE_URL = "ANTHROPIC_BASE_URL"
-CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 HELPER_SWITCH = "CLAUDE_CODE_ENABLE_PROXY_AUTH_HELPER"
 
 
@@ -36,7 +36,7 @@ class Claude(Agent):
     install = "npm install -g @anthropic-ai/claude-code"
     hosts = ("api.anthropic.com",)
     tested = "2.1.358"
-    may_bypass = "it uses Bedrock, Vertex or Foundry, or a base URL that appeared in its settings after the start"
+    may_bypass = "a base URL, or a cloud such as Bedrock, appeared in its settings after the start"
     session_variable = "CLAUDE_CODE_SESSION_ID"
     headless = ("-p",)
     headless_again = ("--continue", "-p")
@@ -67,16 +67,18 @@ class Claude(Agent):
     def window(self) -> int:
         return 200_000 if self._is_on("CLAUDE_CODE_DISABLE_1M_CONTEXT") else 0
 
-    def clouds(self) -> list[str]:
-        return list(filter(self._is_on, CLOUDS))
+    @cached_property
+    def clouds(self) -> list[Cloud]:
+        return clouds.switched_on(self.effective_env)
+
+    def aws_export_command(self) -> str:
+        return self.settings.command("awsCredentialExport")
 
     def _is_on(self, switch: str) -> bool:
-        return self.effective_env.get(switch, "").lower() not in ("", "0", "false")
+        return clouds.is_on(self.effective_env, switch)
 
     def command(self, route: Route) -> Command:
         variables = self.proxy_variables(route) | self.routed_variables(route, BASE_URL)
-        for switch in self.clouds():
-            self.warnings.append(f"{switch} is set, and bili does not fold requests to that provider")
         if overruled := sorted(variables.keys() & self.settings.managed_env.keys()):
             self.warnings.append(f"managed settings fix {', '.join(overruled)}, so requests may bypass bili")
         if any(name.upper().endswith(("_PROXY", BASE_URL, "_CA_CERTS")) for name in self.settings.untrusted_env()):
@@ -85,7 +87,7 @@ class Claude(Agent):
                 "Once you have trusted it, start again"
             )
         if not route.passthrough:
-            variables |= switches(gateway=BASE_URL in variables)
+            variables |= switches(gateway=BASE_URL in variables or bool(self.clouds))
         variables = self._over_plugin() | variables
         variables |= self.shell_hook(route, "CLAUDE_ENV_FILE", variables)
         # It refuses options before its name, and with `--settings` its sessions lose their automatic compaction.

@@ -52,6 +52,12 @@ class Settings:
             for layer in (self._state, self.given, *map(read_json, files))
         )
 
+    def command(self, name: str) -> str:
+        """The shell command in a setting. A folder that the user has not trusted has no say."""
+        files = [*self._loaded("user", self.user_file), *(self._project_files if self._trusted else [])]
+        layers = [self._state, *map(read_json, files), self.given, *map(read_json, _managed_files())]
+        return next((found for layer in reversed(layers) if isinstance(found := table(layer).get(name), str)), "")
+
     def may_add_servers(self) -> bool:
         return not (MANAGED / "managed-mcp.json").exists()
 

@@ -1,23 +1,27 @@
 // Sends the model requests that a program makes with `fetch` to bili's address, whichever host they are for.
 // It is also a Pi extension.
-const MODEL_PATH = /\/(v1\/messages(\/count_tokens)?|responses(\/compact)?|chat\/completions)$|:(g|streamG)enerateContent$/;
+const MODEL_PATHS = [
+  /\/(v1\/messages(\/count_tokens)?|responses(\/compact)?|chat\/completions)$|:(g|streamG)enerateContent$/,
+  /\/publishers\/anthropic\/models\/[^/]+:(r|streamR)awPredict$/,
+  /\/model\/.+\/(invoke(-with-response-stream)?|converse(-stream)?|count-tokens)$/,
+];
 const PREFIX = /^https?:\/\/(127\.0\.0\.1|localhost):\d+\/bili\/(~[^/]+\/)?(?=https?:\/\/)/;
 
 const prefix = process.env.BILI_PREFIX;
 const send = globalThis.fetch;
 let about = {};
 
-// Where to send a request instead, if bili can fold it. AWS signs the body, and would refuse a view.
-function routed(url, method, authorization) {
-  const isForModel = method?.toUpperCase() === "POST" && MODEL_PATH.test(url.split("?")[0]);
-  if (!prefix || !isForModel || url.startsWith(prefix) || String(authorization).startsWith("AWS4-")) return undefined;
+// Where to send a request instead, if bili can fold it. An AWS signature still holds, as it is made by now.
+function routed(url, method) {
+  const isForModel = method?.toUpperCase() === "POST" && MODEL_PATHS.some((path) => path.test(url.split("?")[0]));
+  if (!prefix || !isForModel || url.startsWith(prefix)) return undefined;
   return prefix + url.replace(PREFIX, "");
 }
 
 async function routedFetch(resource, init) {
   const request = typeof resource?.url === "string" ? resource : undefined;
   const headers = new Headers(init?.headers ?? request?.headers);
-  const url = routed(request?.url ?? String(resource), init?.method ?? request?.method, headers.get("authorization"));
+  const url = routed(request?.url ?? String(resource), init?.method ?? request?.method);
   // A dispatcher is a connection of the program's own, such as one with a client certificate.
   if (!url || init?.dispatcher) return send(resource, init);
   for (const [name, value] of Object.entries(about)) headers.set(name, value);

@@ -26,8 +26,7 @@ function wrap(library, protocol) {
     // A path that is a whole URL is on its way to the proxy already.
     const isPlain = options.path?.startsWith("/") && !Array.isArray(options.headers);
     const isOwn = OWN_CONNECTION.some((name) => options[name] || options.agent?.options?.[name]);
-    const authorization = headers.authorization ?? headers.Authorization;
-    const url = isPlain && !isOwn && routed(addressOf(options, protocol), method, authorization);
+    const url = isPlain && !isOwn && routed(addressOf(options, protocol), method);
     if (!url) return own.apply(this, args);
     return send(url, { method, auth, signal, timeout, headers }, args.find((arg) => typeof arg === "function"));
   };

@@ -27,6 +27,9 @@ VALUED = (
 CONTENT = "OPENCODE_CONFIG_CONTENT"
 NAMES = ("opencode.json", "opencode.jsonc")
 AZURE = re.compile(r"https://[^/]+\.openai\.azure\.com\b")  # its SDK would build other paths for any other host
+BEDROCK = "amazon-bedrock"  # its requests may be signed, and so must keep their address
+BEDROCK_OPTIONS = {"region": "AWS_REGION", "profile": "AWS_PROFILE"}
+BEDROCK_OPTIONS |= dict.fromkeys(("baseURL", "endpoint"), "AWS_ENDPOINT_URL_BEDROCK_RUNTIME")
 PLACEHOLDER = re.compile(r"\{(env|file):([^}]+)\}")
 
 
@@ -35,7 +38,7 @@ class OpenCode(Agent):
     title = "OpenCode"
     install = "npm install -g opencode-ai"
     tested = "1.19.5"
-    may_bypass = "it uses Bedrock, or a provider that needs `options.baseURL` in opencode.json for bili to find it"
+    may_bypass = "it uses a provider that needs `options.baseURL` in opencode.json for bili to find it"
     headless = ("run",)
     headless_again = ("run", "--continue")
 
@@ -51,6 +54,12 @@ class OpenCode(Agent):
         switched_off = table(self._config, "compaction").get("auto") is False
         return not (switched_off or self._is_on("OPENCODE_DISABLE_AUTOCOMPACT"))
 
+    @cached_property
+    def cloud_env(self) -> dict[str, str]:
+        options = table(self._config, "provider", BEDROCK, "options")
+        given = {name: options[key] for key, name in BEDROCK_OPTIONS.items() if isinstance(options.get(key), str)}
+        return self.env | given
+
     def command(self, route: Route) -> Command:
         variables = self.proxy_variables(route) | self._routed_config(route)
         variables |= self.bash_hook(route, variables, marker="OPENCODE", zsh=True)
@@ -62,6 +71,7 @@ class OpenCode(Agent):
         routed = [
             nested(path, route.prefix + url)
             for path in _url_paths(self._config)
+            if path[1] != BEDROCK
             if (url := self.custom_url(table(self._config, *path[:-1]).get(path[-1]), route)) and not AZURE.match(url)
         ]
         if not routed:

@@ -15,7 +15,7 @@ class Pi(Agent):
     title = "Pi"
     install = "npm install -g @earendil-works/pi-coding-agent"
     tested = "1.11.0"
-    may_bypass = "it uses Bedrock, Radius or Google's Interactions API, which bili cannot fold"
+    may_bypass = "it uses Radius or Google's Interactions API, which bili cannot fold"
     headless = ("-p",)
     headless_again = ("--continue", "-p")
 

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
-from launchers import environment, roots
+from launchers import clouds, environment, roots
 from launchers.agent import Agent, Command, Route
 
 NODE_HOOK = Path(__file__).with_name("node.cjs")
@@ -21,6 +22,11 @@ class Program(Agent):
 
     def needs_proxy(self) -> bool:
         return True
+
+    @cached_property
+    def cloud_hosts(self) -> tuple[str, ...]:
+        """A program for Bedrock mostly names its region in its code."""
+        return (*super().cloud_hosts, *(clouds.bedrock_hosts() if clouds.BEDROCK in self.clouds else ()))
 
     def trust_variables(self, route: Route) -> dict[str, str]:
         return roots.variables(self.env, route.trust)

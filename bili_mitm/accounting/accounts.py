@@ -52,7 +52,8 @@ class Account:
         self._enter(model, {Spent.AGENT: bill, Spent.ALONE: bill})
 
     def _tariff(self, model: str) -> Tariff:
-        return tariff_for(model, self.config.compress_for(self.url, model), cache_for_an_hour=self.cache_for_an_hour)
+        settings = self.config.compress_for(self.url, model)
+        return tariff_for(model, settings, self.url, cache_for_an_hour=self.cache_for_an_hour)
 
     def _enter(self, model: str, bills: dict[Spent, Bill]) -> None:
         with self.archive.writing():

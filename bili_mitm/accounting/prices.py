@@ -34,9 +34,9 @@ class Tariff:
         return max((tier for tier in self.surcharges if size > tier.above), default=NO_SURCHARGE)
 
 
-def tariff_for(name: str, settings: Compress, *, cache_for_an_hour: bool = False) -> Tariff:
+def tariff_for(name: str, settings: Compress, url: str = "", *, cache_for_an_hour: bool = False) -> Tariff:
     terms = budget_for(name, settings, cache_for_an_hour=cache_for_an_hour)
-    return Tariff(terms, model_named(name).surcharges, dollars_for(name, settings))
+    return Tariff(terms, model_named(settings.base_model or name).surcharges, dollars_for(name, settings, url))
 
 
 def provider_of(url: str) -> str:

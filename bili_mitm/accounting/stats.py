@@ -64,7 +64,7 @@ def lines(totals: Iterable[Total], config: Config) -> dict[str, Line]:
     def prices(provider: str, model: str) -> tuple[float, float] | None:
         """For what had no price when it was spent. The archive knows only the provider's host, not its path."""
         url = next((prefix for prefix in config.providers if prefix.startswith(f"{provider}/")), provider)
-        return dollars_for(model, config.compress_for(url, model))
+        return dollars_for(model, config.compress_for(url, model), url)
 
     found: dict[str, Line] = defaultdict(Line)
     for total in totals:

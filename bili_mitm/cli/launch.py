@@ -17,7 +17,7 @@ from bili_mitm.cli import child, subscription, summary
 from bili_mitm.config import exclusions
 from bili_mitm.config.hosts import opened_hosts
 from bili_mitm.daemon import ca, supervisor
-from bili_mitm.daemon.launch import Launch, Network
+from bili_mitm.daemon.launch import AwsSetup, Launch, Network
 from bili_mitm.daemon.lease import Lease
 from bili_mitm.daemon.records import HOST, ProxyError
 from bili_mitm.errors import BiliError
@@ -78,10 +78,11 @@ def _prepare(agent: Agent, memory: int | None, *, passthrough: bool) -> Prepared
 
 def _announce(agent: Agent, settings: config.Config, memory: int | None, *, has_own_settings: bool) -> Prepared:
     network, own = Network.from_environment(agent.effective_env), settings if has_own_settings else None
-    hosts, folder = opened_hosts(settings.mitm.domains), supervisor.new_folder()
+    hosts, folder = opened_hosts([*settings.mitm.domains, *agent.cloud_hosts]), supervisor.new_folder()
     try:
         project, compacts, window = str(agent.project), agent.compacts(), agent.window()
         announced = Launch(agent.name, project, os.getpid(), network, own, memory, compacts, window, str(folder))
+        announced = structs.replace(announced, cloud_hosts=agent.cloud_hosts, aws=AwsSetup.of(agent))
         lease = Lease(announced, settings.port, hosts)
         stored = supervisor.Stored(str(folder), lease.id, lease.port, announced, *agent.session_files())
         stored.write()

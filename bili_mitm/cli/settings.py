@@ -13,8 +13,7 @@ from bili_mitm.config import Compress, Config
 from bili_mitm.config.file import COMPRESS, PROVIDER, within
 from bili_mitm.config.notices import notices
 from bili_mitm.errors import BiliError
-from bili_mitm.models.budgets import budget_for
-from bili_mitm.models.facts import model_named
+from bili_mitm.models.budgets import budget_for, dollars_for
 
 WIDEST_VALUE = 40
 BEFORE_PROVIDER = re.compile(r"^https?://[^/]+/bili/(?:~[^/]*/)?(?=https?://)")
@@ -102,13 +101,15 @@ def compress_rows(settings: Config, url: str, model: str | None) -> Iterator[Row
 
 def default_values(settings: Config, url: str, model: str | None) -> dict[str, object]:
     plain = budget_for("", Compress(), cache_for_an_hour=False)
-    budget = budget_for(model or "", settings.compress_for(url, model or ""), cache_for_an_hour=False)
+    given = settings.compress_for(url, model or "")
+    budget = budget_for(model or "", given, cache_for_an_hour=False)
+    listed = dollars_for(model or "", Compress(base_model=given.base_model), url)
     by_model = {
         "modelContextLimit": budget.window,
         "maxContextLimit": budget.limit,
         "cacheReadPrice": budget.read_price,
         "cacheWritePrice": budget.write_price,
-        **dict(zip(("inputPrice", "outputPrice"), model_named(model or "").dollars or (None, None), strict=True)),
+        **dict(zip(("inputPrice", "outputPrice"), listed or (None, None), strict=True)),
         "cacheLifetimeSeconds": budget.cache_lifetime,
         "bindsThinking": budget.binds_thinking,
     }

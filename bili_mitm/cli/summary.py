@@ -9,8 +9,11 @@ from bili_mitm.config.file import HOST_NAME
 from bili_mitm.daemon.launch import Tally
 from launchers import Agent
 
-UNFOLDABLE = re.compile(r"^bedrock-(runtime|mantle)[.-]|^radius\.pi\.dev$")
-AZURE = re.compile(r"\.(openai|services\.ai|cognitiveservices)\.azure\.com$")  # each customer has a host
+UNFOLDABLE = re.compile(r"^radius\.pi\.dev$")
+CLOUDS = re.compile(  # each customer or region has a host
+    r"\.(openai|services\.ai|cognitiveservices)\.azure\.com$|\b(bedrock-(runtime|mantle)|aws-external-anthropic)[.-]"
+    r"|^claude\.googleapis\.com$"
+)
 NO_MODELS = re.compile(r"(^|\.)((github(usercontent)?|npmjs|pypi|posthog)\.\w+|pi\.dev|opencode\.ai)$")
 MOST_NAMED = 5
 
@@ -32,7 +35,7 @@ def unopened(agent: Agent, tally: Tally) -> Iterator[str]:
     if unfoldable := [host for host in hosts if UNFOLDABLE.search(host)]:
         yield f"requests to {', '.join(unfoldable)} passed unread, as bili cannot fold that API"
     any_could_be = not (tally.requests or agent.hosts or unfoldable)
-    if suspects := [host for host in hosts if AZURE.search(host) or (any_could_be and not NO_MODELS.search(host))]:
+    if suspects := [host for host in hosts if CLOUDS.search(host) or (any_could_be and not NO_MODELS.search(host))]:
         yield (
             f"requests to {', '.join(suspects[:MOST_NAMED])} passed unread. "
             f"To fold a model's there, add its host to `mitm.domains` in {paths.config_file()}"

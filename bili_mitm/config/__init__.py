@@ -27,6 +27,7 @@ class Compress(Struct, frozen=True, rename="camel", omit_defaults=True):
     nudge_growth_tokens: int | None = None
     preserve_recent_tokens: int | None = None
     preserve_recent_messages: int | None = None
+    base_model: str | None = None  # the model behind a deployment's or an inference profile's name
     summary_model: str | None = None
     summary_prompt: str | None = None
     cache_read_price: float | None = None

@@ -99,6 +99,7 @@ COMPRESS: Section = {
     "preserveRecentTokens": Rule(whole(0), "a number of tokens, such as 20000"),
     "fidelity": Rule(lambda v: number(v) if 0.1 <= number(v) <= 10 else None, "a number from 0.1 to 10, such as 2"),
     "preserveRecentMessages": Rule(whole(0), "a number of messages, such as 20"),
+    "baseModel": Rule(words, 'a model\'s name in quotes, such as "claude-opus-5-5"'),
     "summaryModel": Rule(words, "a model's name in quotes"),
     "summaryPrompt": Rule(words, "the prompt's text in quotes"),
     "cacheReadPrice": PRICE,

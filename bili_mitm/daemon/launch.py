@@ -3,12 +3,16 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from msgspec import Struct, field
 
 from bili_mitm.config import Config
 from bili_mitm.errors import BiliError
+
+if TYPE_CHECKING:
+    from launchers import Agent
 
 CA_VARIABLES = ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "REQUESTS_CA_BUNDLE")
 
@@ -66,6 +70,24 @@ def _is_proxy_url(url: str) -> bool:
         return False
 
 
+class AwsSetup(Struct, frozen=True):
+    """What an agent resolves its AWS credentials from. It may hold them, so it is kept in memory alone."""
+
+    env: dict[bytes, bytes]  # a variable need not be text
+    folder: str
+    export_command: str = ""  # prints credentials that take the place of all others
+
+    @classmethod
+    def of(cls, agent: "Agent") -> "AwsSetup | None":
+        if not any(cloud.is_aws for cloud in agent.clouds):
+            return None
+        env = {os.fsencode(name): os.fsencode(value) for name, value in agent.cloud_env.items()}
+        return cls(env, str(agent.cwd), agent.aws_export_command())
+
+    def __repr__(self) -> str:
+        return "AwsSetup(...)"
+
+
 class Launch(Struct, frozen=True):
     agent: str
     project: str
@@ -76,6 +98,8 @@ class Launch(Struct, frozen=True):
     compacts: bool = True  # False: the user has switched the agent's own compaction off
     window: int = 0  # the one that the user has told the agent to assume, in place of its model's
     folder: str = ""  # a launcher's private one, from which a supervisor can take the launch over
+    cloud_hosts: tuple[str, ...] = ()  # which a proxy that is started for it opens beside the usual ones
+    aws: AwsSetup | None = None
 
 
 class Tally(Struct):

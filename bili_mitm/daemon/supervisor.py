@@ -56,7 +56,9 @@ class Stored(msgspec.Struct, frozen=True):
             return None
 
     def write(self) -> None:
-        write_private(Path(self.folder, FILE), msgspec.json.encode(self).decode())
+        """Without what may hold credentials."""
+        kept = msgspec.structs.replace(self, launch=msgspec.structs.replace(self.launch, aws=None))
+        write_private(Path(self.folder, FILE), msgspec.json.encode(kept).decode())
 
     def is_named_in(self, text: str) -> bool:
         return self.id in text or Path(self.folder).name in text

@@ -33,7 +33,7 @@ from bili_mitm.folding.patches import with_patches
 from bili_mitm.folding.shape import Shape
 from bili_mitm.folding.transcript import transcript
 from bili_mitm.items import Answer, Item, estimate_tokens
-from bili_mitm.models import budgets, counting
+from bili_mitm.models import budgets, clouds, counting
 from bili_mitm.models.calibration import Calibration
 from bili_mitm.models.facts import agent_window
 from bili_mitm.wires import WIRES
@@ -140,6 +140,7 @@ class Engine:
     def _unstored(self, intake: Intake, origin: Origin) -> Snapshot:
         wire, request, match = intake.wire, intake.request, intake.match
         settings = origin.config.compress_for(origin.url, request.model)
+        settings = clouds.assuming_claude(request.model, settings, origin.url)
         entries = match.branch.entries[: intake.shared] if match else []
         known = match.branch.calibration if match and not match.attached else Calibration()
         return Snapshot(

@@ -5,6 +5,7 @@ from typing import Any
 
 from bili_mitm.config import Compress
 from bili_mitm.folding.layout import HOUR_WRITE_PRICE, Budget
+from bili_mitm.models import clouds
 from bili_mitm.models.catalog import NO_SURCHARGE
 from bili_mitm.models.facts import HOUR, model_named
 
@@ -21,15 +22,16 @@ def share(percent: str, whole: int) -> int:
     return int(whole * float(percent.rstrip("% ")) / 100)
 
 
-def dollars_for(name: str, settings: Compress) -> tuple[float, float] | None:
-    """The price of a million tokens of input, and of output, if both are known."""
-    input, output = model_named(name).dollars or (None, None)
+def dollars_for(name: str, settings: Compress, url: str = "") -> tuple[float, float] | None:
+    """The price of a million tokens of input, and of output, at a provider's URL, if both are known."""
+    listed, premium = model_named(settings.base_model or name).dollars, clouds.regional_premium(name, settings, url)
+    input, output = (round(price * premium, 6) for price in listed) if listed else (None, None)
     input, output = either(settings.input_price, input), either(settings.output_price, output)
     return None if input is None or output is None else (input, output)
 
 
 def budget_for(name: str, settings: Compress, *, cache_for_an_hour: bool) -> Budget:
-    model = model_named(name)
+    model = model_named(settings.base_model or name)
     if cache_for_an_hour:
         model = replace(model, write_price=HOUR_WRITE_PRICE, cache_lifetime=HOUR)
     window = settings.model_context_limit or share(settings.model_context_share or "100%", model.window)

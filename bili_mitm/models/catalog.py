@@ -9,7 +9,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # The first to list a model gives its price. Z.ai sells in dollars what Zhipu sells in yuan.
 MAKERS = ("anthropic", "openai", "google", "deepseek", "zai", "zhipuai", "moonshotai", "minimax", "x-ai", "mistral")
 RESELLER = "openrouter"  # for all other makers' models
+BEDROCK = "aws"  # for its own, and for what it charges in a single region
 
 GPT_5_TOTAL, GPT_5_INPUT = 400_000, 272_000  # the library lists the first, which has 128,000 kept for output
 
@@ -84,6 +85,19 @@ def prices_of(name: str, when: datetime) -> Prices | None:
     return Prices((input, output), read, write, surcharges)
 
 
+def knows(name: str) -> bool:
+    return bool(_entries(name))
+
+
+def regional_premium(name: str) -> float:
+    """Bedrock's price for the model in one region, where its global price is 1."""
+    scopes = {entry.id.partition(".")[0]: entry for entry in _entries(name)}
+    if not scopes.keys() >= {"global", "regional"}:
+        return 1
+    regional, anywhere = (scopes[scope].get_prices(datetime.now(UTC)).input_mtok for scope in ("regional", "global"))
+    return round(_rate(regional) / _rate(anywhere), 3)
+
+
 def load_in_background() -> None:
     """So that a proxy's first request does not wait for the library's import."""
     threading.Thread(target=_index, name="model catalog", daemon=True).start()
@@ -107,7 +121,7 @@ def _index() -> "dict[str, list[tuple[int, ModelInfo]]]":
     from genai_prices.data import providers  # takes 0.2 s, which only a command that needs a price should pay
 
     by_id, index = {provider.id: provider for provider in providers}, defaultdict(list)
-    for rank, provider in enumerate((*MAKERS, RESELLER)):
+    for rank, provider in enumerate((*MAKERS, RESELLER, BEDROCK)):
         models = by_id[provider].models
         named = [(spellings(name), model) for model in models for name in (model.id, *_names_in(model.match))]
         exact = [(names[0], model) for names, model in named]

@@ -49,7 +49,7 @@ SIGNATURE_RULES = (
     (r"claude-([23]\b|4(-[0-8])?-[a-z]|(opus|sonnet|haiku)-(3|4(-[0-8])?(?!-?\d))\b)", False),
     (r"claude-((opus|sonnet|fable)-5(-0)?|5-(opus|sonnet|fable))(?!-?\d)", False),
     (CLAUDE, True),
-    (r"^$", True),  # Bedrock and Vertex take Claude's name in the URL, and none in the body
+    (r"^$", True),  # a request that names no model may be for Claude
     (r"gpt-(6-([2-9]|\d\d)|[7-9])\b", True),  # OpenAI's guide "Preserved reasoning"
     (r"", False),
 )

@@ -72,7 +72,7 @@ class Starter:
             if not self.is_launched:
                 self.start()
         except BiliError:
-            if not self.plugin.bypass(self.site):
+            if not self._bypass():
                 raise
 
     def session(self) -> None:
@@ -81,7 +81,7 @@ class Starter:
             with Path(shell_file).open("a") as script:
                 script.write(self.plugin.shell_script())
         self.prompt()
-        if not self.is_launched and (bypass := self.plugin.bypass(self.site)):
+        if not self.is_launched and (bypass := self._bypass()):
             print(json.dumps({"systemMessage": f"bili is bypassed: {bypass}. Try `bili {self.name}`."}))
 
     def mcp(self) -> None:
@@ -96,8 +96,16 @@ class Starter:
 
     def tools(self) -> None:
         """The MCP server alone. A run that is not archived gets no tools."""
-        is_unarchived = self.is_observed if self.is_launched else self.plugin.bypass(self.site) or self._is_left_alone()
+        is_unarchived = self.is_observed if self.is_launched else self._bypass() or self._is_left_alone()
         _serve({"result": {"tools": []}} if is_unarchived else mcp.respond("tools/list", {}))
+
+    def _bypass(self) -> str:
+        """Why the run's requests miss the proxy, if they do."""
+        try:
+            hosts = configured_hosts()
+        except BiliError:  # starting the proxy reports it
+            hosts = ()
+        return self.plugin.bypass(self.site._replace(hosts=hosts))
 
     def _is_left_alone(self) -> bool:
         """By the plugin's config file. A launcher has its own, and a mistake is for the hooks to report."""

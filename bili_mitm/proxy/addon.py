@@ -15,13 +15,15 @@ from bili_mitm.proxy.access.callers import Callers
 from bili_mitm.proxy.access.excluded import ExcludedProjects
 from bili_mitm.proxy.access.gate import Gate
 from bili_mitm.proxy.addresses import OwnAddress, Target
-from bili_mitm.proxy.launches import Launches
+from bili_mitm.proxy.aws.keys import CannotSign
+from bili_mitm.proxy.aws.signing import Signed, Signers
+from bili_mitm.proxy.launches import Launches, report_once
 from bili_mitm.proxy.relay import Relay
 from bili_mitm.proxy.transport import bodies, routing
 from bili_mitm.proxy.transport.egress import proxy_for
 from bili_mitm.proxy.transport.forwarding import ModelRequest
 from bili_mitm.proxy.transport.routing import Refusal
-from bili_mitm.proxy.transport.upstream import Upstream, is_for_bili
+from bili_mitm.proxy.transport.upstream import Sign, Upstream, is_for_bili
 from bili_mitm.proxy.turns.passthrough import Observed
 from bili_mitm.proxy.turns.service import Service
 from bili_mitm.proxy.turns.services import USER, Services
@@ -49,6 +51,7 @@ class Bili:
         self._gate = gate
         self.services = services
         self._excluded = ExcludedProjects()
+        self._signers = Signers()
 
     def is_read(self, address: Address) -> bool:
         return address[0].lower() in self._hosts or self._own.matches(*address)
@@ -84,6 +87,7 @@ class Bili:
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         if flow.error:  # malformed, and mitmproxy answers it
             return
+        flow.metadata["signed"] = Signed.of(flow.request)
         try:
             self._route(flow)
         except Refusal as refusal:
@@ -97,7 +101,21 @@ class Bili:
         if await self._excluded.cover(request, flow.client_conn):
             bypasses.excluded(request.caller.tally)
             self._forward_to_provider(flow, target)
+        elif signed := flow.metadata.get("signed"):
+            await self._take_signed(flow, request, target, signed)
         else:
+            self._relay.take(flow, request, self._service(flow))
+
+    async def _take_signed(self, flow: http.HTTPFlow, request: ModelRequest, target: Target, signed: Signed) -> None:
+        keys = request.caller.aws_keys if flow.metadata["tenant"] == USER else None
+        try:
+            signer = await self._signers.for_request(signed, keys, flow.client_conn, target, request.body)
+        except CannotSign as why:
+            problem = f"requests that are signed for AWS passed unfolded: {why}"
+            report_once((self._service(flow).total, request.caller.tally), problem)
+            self._observe(flow, request, target).sent(request.body)
+        else:
+            request = replace(request, send=self._model_request(flow, target, signer.sign).send)
             self._relay.take(flow, request, self._service(flow))
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
@@ -157,12 +175,7 @@ class Bili:
                 bypasses.forwarded(self._callers.of(flow.client_conn).tally, target)
             self._forward_to_provider(flow, target)
         elif (request := self._model_request(flow, target)).caller.config.passthrough:
-            self._forward_to_provider(flow, target)
-            for tally in (self._service(flow).total, request.caller.tally):
-                tally.requests += 1
-                tally.observed += 1
-            observed = flow.metadata["observed"] = Observed(request)
-            flow.request.stream = observed.sent
+            flow.request.stream = self._observe(flow, request, target).sent
         elif routing.is_upgrade(flow.request):
             # Over a WebSocket, Codex sends only what is new. Only a 426 makes it turn to HTTP at once.
             raise Refusal(HTTPStatus.UPGRADE_REQUIRED, "send model requests over HTTP")
@@ -171,7 +184,16 @@ class Bili:
         else:
             flow.metadata["model_request"] = request, target
 
-    def _model_request(self, flow: http.HTTPFlow, target: Target) -> ModelRequest:
+    def _observe(self, flow: http.HTTPFlow, request: ModelRequest, target: Target) -> Observed:
+        """Pass a model request on untouched, and count what it costs."""
+        self._forward_to_provider(flow, target)
+        for tally in (self._service(flow).total, request.caller.tally):
+            tally.requests += 1
+            tally.observed += 1
+        observed = flow.metadata["observed"] = Observed(request)
+        return observed
+
+    def _model_request(self, flow: http.HTTPFlow, target: Target, sign: Sign | None = None) -> ModelRequest:
         """As yet without its body."""
         caller = self._callers.of(flow.client_conn)
         fields = tuple(flow.request.headers.items(multi=True))  # type: ignore[no-untyped-call]
@@ -179,15 +201,17 @@ class Bili:
         for name, value in fields:
             key = name.lower()
             headers[key] = f"{headers[key]}, {value}" if key in headers else value
-        send = partial(self._upstream.send, caller.network, target, fields)
+        send = partial(self._upstream.send, caller.network, target, fields, sign)
         return ModelRequest(target.url, headers, b"", send, caller)
 
     def _service(self, flow: http.HTTPFlow) -> Service:
         return self.services.of(flow.metadata["tenant"])
 
     def _forward_to_provider(self, flow: http.HTTPFlow, target: Target) -> None:
+        covered = signed.names if (signed := flow.metadata.get("signed")) else ()
         for name in list(filter(is_for_bili, flow.request.headers)):
-            del flow.request.headers[name]
+            if name.lower() not in covered:
+                del flow.request.headers[name]
         self._forward(flow, target)
 
     def _forward(self, flow: http.HTTPFlow, target: Target) -> None:

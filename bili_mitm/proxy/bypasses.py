@@ -10,7 +10,6 @@ MOST_HOSTS = 40
 EXCLUDED = "requests from a project that the config excludes passed unchanged"
 OTHER_APIS = {
     re.compile(r"/api/chat$"): "Ollama's own API, and passed it on. Use the server's address that ends in /v1",
-    re.compile(r":(streamR|r)awPredict$"): "Claude on Vertex, and passed it on",
     re.compile(r"/v1\w*/interactions$"): "Google's Interactions API, and passed it on",
 }
 

@@ -15,6 +15,7 @@ from bili_mitm.config import Config
 from bili_mitm.daemon import shared_port, supervisor
 from bili_mitm.daemon.launch import Launch, Network, Tally
 from bili_mitm.proxy.addresses import OwnAddress
+from bili_mitm.proxy.aws.keys import Keys
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Caller:
     window: int = 0
     conversation: str = ""  # that of its latest turn, a subagent's aside: the one that a command in its shell means
     folder: str = ""  # its launcher's private one
+    aws_keys: Keys | None = None
 
 
 class Launches:
@@ -47,8 +49,11 @@ class Launches:
         self._network = self._outward(network)
 
     def add(self, launch_id: str, launch: Launch) -> None:
-        """Announcing a launch again keeps its tally and its conversation."""
+        """Announcing a launch again keeps its tally, its conversation and its AWS keys."""
         config, before = launch.config or self._config, self.caller(launch_id)
+        keys = before.aws_keys
+        if launch.aws and not (keys and keys.setup == launch.aws):
+            keys = Keys(launch.aws)
         self._callers[launch_id] = Caller(
             self._outward(launch.network),
             config if launch.compacts else structs.replace(config, max_history_bytes=0),
@@ -60,6 +65,7 @@ class Launches:
             launch.window,
             before.conversation,
             launch.folder,
+            keys,
         )
 
     def __contains__(self, launch_id: str) -> bool:
@@ -105,6 +111,12 @@ def report(tallies: Sequence[Tally], problems: list[str]) -> None:
         for tally in tallies:
             if problem not in tally.problems and len(tally.problems) < MOST_PROBLEMS:
                 tally.problems.append(problem)
+
+
+def report_once(tallies: Sequence[Tally], problem: str) -> None:
+    """For what is true of every request of a launch, and would fill the log."""
+    if any(problem not in tally.problems for tally in tallies):
+        report(tallies, [problem])
 
 
 def _is_running(pid: int) -> bool:

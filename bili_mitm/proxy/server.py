@@ -50,7 +50,8 @@ def run(
 ) -> None:
     """Serve until SIGTERM or SIGINT, or in the background until idle."""
     tune()
-    hosts = opened_hosts(config.mitm.domains)
+    launches = handover.launches.values() if handover else ()
+    hosts = opened_hosts([*config.mitm.domains, *(host for launch in launches for host in launch.cloud_hosts)])
     logs.start(logs.file(), to_stderr=not background)
     if handover:
         listener = socket.socket(fileno=handover.listener)

@@ -14,7 +14,7 @@ POLL_SECONDS = 0.01
 async def deliver(
     http: web.BaseRequest, content_type: str, chunks: list[bytes], reply: Reply, hung_up: Event
 ) -> web.StreamResponse:
-    response, half = web.StreamResponse(headers={"content-type": content_type}), len(chunks) // 2
+    response, half = web.StreamResponse(headers={"content-type": content_type, **reply.headers}), len(chunks) // 2
     try:
         await _stay_silent(http, reply.delay)
         await response.prepare(http)

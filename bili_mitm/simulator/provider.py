@@ -10,7 +10,7 @@ from threading import Event
 from aiohttp import web
 
 from bili_mitm.simulator import credentials, limits
-from bili_mitm.simulator.api import Api, Rejected, Request
+from bili_mitm.simulator.api import Api, Rejected, Request, new_id
 from bili_mitm.simulator.apis import APIS
 from bili_mitm.simulator.billing import Bill, PromptCache, Usage
 from bili_mitm.simulator.credentials import AwsKey, Expired
@@ -23,6 +23,7 @@ INSTEAD_OF_CALLS = "I cannot call a tool now."
 SUMMARY_REQUEST = "<bili-summarize words="
 DIGEST = "The work has gone as planned."
 USUAL_RULES = Rules()
+GOOGLE_TOKENS = ("oauth2.googleapis.com", "/token")  # where a client of Vertex renews its bearer token
 GATEWAY_PAGE = "<html><head><title>413 Request Entity Too Large</title></head></html>"
 
 
@@ -54,6 +55,8 @@ class Provider:
         self._script_errors: list[Exception] = []
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        if (http.host, http.path) == GOOGLE_TOKENS:
+            return web.json_response({"access_token": new_id("ya29"), "token_type": "Bearer", "expires_in": 3600})
         api = next((api for api in APIS if api.paths.search(http.path)), None)
         if api is None:
             return web.json_response({"error": {"message": "not found"}}, status=404)

@@ -51,6 +51,7 @@ class Reply:
     cut: bool = False  # drop the connection halfway through the reply
     input_tokens: int | None = None  # report this usage instead of the true one; the bill stays true
     call_ids: bool = True  # false: Gemini and Chat Completions leave it to the client to name the calls
+    headers: Mapping[str, str] = field(default_factory=dict)  # more for the response, such as a quota
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,7 @@ class Reply(ABC):
     withheld: list[Json] = field(default_factory=list)  # events that the client may or may not get
     decided: dict[int, Json | None] = field(default_factory=dict)  # by their `id`, what it then gets for each
     concealing: bool = False  # this round has a hidden call
+    opened: bool = False  # the client has had the event that opens a reply
     complete: bool = False
     truncated: bool = False  # the model was stopped before it had finished
     failure: Json | None = None  # an error that came as an event
@@ -95,6 +96,11 @@ class Reply(ABC):
     def joining(self) -> bool:
         """Whether the client's reply differs from the provider's."""
         return self.round > 1 or self.concealing
+
+    def opening(self, event: Json) -> Json | None:
+        """The event that opens a round, unless the client has had one. A first round may have failed without any."""
+        is_first, self.opened = not self.opened or self.round == 1, True
+        return event if is_first else None
 
     @abstractmethod
     def event(self, event: Json) -> Json | None:

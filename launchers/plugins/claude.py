@@ -50,12 +50,12 @@ class ClaudePlugin(Plugin):
 
     def _variables(self, site: Site, file: Path, given: dict[str, str]) -> list[Change]:
         own = self.agent.env | given
-        exempt = environment.exemptions(own, self.agent.hosts)
+        exempt = environment.exemptions(own, [*self.agent.hosts, *self.agent.cloud_hosts])
         variables = dict.fromkeys(("HTTPS_PROXY", "https_proxy"), site.proxy_url)
         variables |= {"NO_PROXY": exempt, "no_proxy": exempt, "NODE_EXTRA_CA_CERTS": str(site.ca_file)}
         gateway = self.agent.custom_url(own.get(BASE_URL))
         routed = self.wrapped(site, file, ("env", BASE_URL), gateway) if gateway else []
-        variables |= switches(gateway=bool(routed)) | {HELPER_SWITCH: "1"}
+        variables |= switches(gateway=bool(routed or self.agent.clouds)) | {HELPER_SWITCH: "1"}
         if overruled := sorted(variables.keys() & self.agent.settings.managed_env.keys()):
             raise Unfit(f"managed settings fix {', '.join(overruled)}, which the plugin must set")
         note = notes.note(variables | {change.keys[-1]: change.value for change in routed}, given)
@@ -69,8 +69,10 @@ class ClaudePlugin(Plugin):
         seen = self.agent.env | self.agent.settings.env(with_plugin=True)
         if self.agent.custom_url(url := seen.get(BASE_URL, "")) and not site.is_in(url):
             return f"{BASE_URL} is not the one that the plugin was installed with"
-        if clouds := self.agent.clouds():
-            return f"{clouds[0]} is set"
+        if base_urls := [name for cloud in self.agent.clouds for name in cloud.base_urls if seen.get(name)]:
+            return f"{base_urls[0]} is set, which only `bili claude` can route"
+        if unopened := [host for host in self.agent.cloud_hosts if host not in site.hosts]:
+            return f"{unopened[0]} is not in `mitm.domains`. Add it, and install the plugin again"
         if seen.get("https_proxy") != site.proxy_url:
             return "other settings override the plugin's proxy"
         return ""

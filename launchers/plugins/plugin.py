@@ -30,6 +30,7 @@ class Site(NamedTuple):
     label: str
     folder: Path  # the plugin's own
     uses_tls: bool
+    hosts: Sequence[str] = ()  # those that the proxy opens, where they are known
 
     @property
     def proxy_url(self) -> str:

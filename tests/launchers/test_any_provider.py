@@ -52,18 +52,18 @@ def test_pis_settings_give_the_users_proxy_and_whether_it_compacts(prepare, args
     assert not pi.compacts()
 
 
-def test_the_fetch_hook_routes_what_a_wire_reads_and_nothing_that_is_signed():
+def test_the_fetch_hook_routes_what_a_wire_reads():
     paths = ["v1/messages?beta=true", "v1/messages/count_tokens", "responses", "responses/compact", "chat/completions"]
     paths += ["m:generateContent", "m:streamGenerateContent?alt=sse", "messages", "embeddings", "x?y=/responses"]
+    paths += ["publishers/anthropic/models/m:rawPredict", "model/claude/invoke", "model/m/converse-stream"]
     urls = [f"https://own.test/{path}" for path in paths]
     script = f"""
         globalThis.fetch = async (url) => console.log(url);
         require({json.dumps(str(FETCH_HOOK))});
         for (const url of {json.dumps(urls)}) fetch(url, {{ method: "POST" }});
         fetch("http://localhost:8787/bili/{urls[0]}", {{ method: "POST" }});
-        fetch("{urls[0]}", {{ method: "POST", headers: {{ Authorization: "AWS4-HMAC-SHA256 x" }} }});
     """
 
     sent = subprocess.check_output(["env", "BILI_PREFIX=bili/", "node", "-e", script], text=True).split()
 
-    assert sent == [*(f"bili/{url}" if wire_for(url) else url for url in urls), f"bili/{urls[0]}", urls[0]]
+    assert sent == [*(f"bili/{url}" if wire_for(url) else url for url in urls), f"bili/{urls[0]}"]

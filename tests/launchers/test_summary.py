@@ -37,7 +37,8 @@ def test_a_run_without_requests_says_how_they_may_have_missed_the_proxy(prepare)
     [
         ("opencode", 0, "gateway.test", "add its host to `mitm.domains`"),
         ("opencode", 5, "mine.openai.azure.com", "add its host to `mitm.domains`"),
-        ("pi", 5, "bedrock-runtime.us-east-1.amazonaws.com", "cannot fold that API"),
+        ("pi", 5, "bedrock-runtime.us-east-1.amazonaws.com", "add its host to `mitm.domains`"),
+        ("pi", 5, "radius.pi.dev", "cannot fold that API"),
         ("opencode", 5, "docs.test", None),
         ("opencode", 0, "api.github.com", None),
         ("claude", 0, "docs.test", None),

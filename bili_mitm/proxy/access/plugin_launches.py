@@ -14,7 +14,7 @@ from mitmproxy.connection import Client
 from msgspec import structs
 
 from bili_mitm import config, paths
-from bili_mitm.daemon.launch import Launch, Network
+from bili_mitm.daemon.launch import AwsSetup, Launch, Network
 from bili_mitm.errors import BiliError, ConfigError
 from bili_mitm.plugins import runs
 from bili_mitm.proxy.access.callers import password_in
@@ -72,7 +72,8 @@ class PluginLaunches:
         plugin = run.plugin if run else PLUGINS[name]([], os.environ, Path.home())
         agent, pid, project = plugin.agent, run.process.pid if run else 0, plugin.project if run else ""
         network = Network.from_environment(agent.effective_env)
-        return Found(plugin, Launch(name, project, pid, network, _config(), None, agent.compacts(), agent.window()))
+        launch = Launch(name, project, pid, network, _config(), None, agent.compacts(), agent.window())
+        return Found(plugin, structs.replace(launch, aws=AwsSetup.of(agent) if run else None))
 
 
 def _config() -> config.Config | None:

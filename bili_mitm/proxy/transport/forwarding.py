@@ -34,9 +34,10 @@ class ModelRequest:
     caller: Caller
 
     def read(self, splitter: Splitter) -> tuple[Wire, Request]:
-        wire = wire_for(self.url)
+        body = bodies.decoded(self.body, self._coding)
+        wire = wire_for(self.url, body)
         assert wire
-        read = splitter.read(wire, self.url, self.headers, bodies.decoded(self.body, self._coding))
+        read = splitter.read(wire, self.url, self.headers, body)
         return wire, side_requests.recognised(read, self.headers, self.caller.agent, self.caller.pid)
 
     def encoded(self, body: bytes | None) -> bytes:

@@ -1,7 +1,7 @@
 """The HTTP client that takes model requests to the provider."""
 
 import ssl
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 
 import aiohttp
 from multidict import CIMultiDict
@@ -18,6 +18,8 @@ DECODABLE = {"identity", *aiohttp.ClientRequest.DEFAULT_HEADERS[aiohttp.hdrs.ACC
 CONNECT_SECONDS = 30
 HEADER_BYTES = 64 * 1024
 SLICE_BYTES = 256 * 1024
+
+type Sign = Callable[[str, CIMultiDict[str], bytes], Awaitable[None]]  # changes the headers for this URL and body
 
 
 def is_for_bili(header: str) -> bool:
@@ -42,12 +44,16 @@ class Upstream:
         network: Network,
         target: Target,
         client_headers: Iterable[tuple[str, str]],
+        sign: Sign | None,
         body: bytes,
         changes: Mapping[str, str | None],
         url: str = "",
     ) -> aiohttp.ClientResponse:
-        """With its first three arguments bound, this is a `forwarding.Send`."""
+        """With its first four arguments bound, this is a `forwarding.Send`."""
         headers = _outgoing(client_headers, {**changes, "Content-Length": str(len(body))})
+        if sign:
+            headers["Host"] = target.authority
+            await sign(url or target.url, headers, body)
         proxy = proxy_for(network, target)
         if proxy and target.scheme == "http":  # there is no CONNECT to carry the credentials
             headers.update(proxy.headers)

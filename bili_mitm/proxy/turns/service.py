@@ -1,6 +1,7 @@
 """Answers model requests and tool calls, and sends the client's own request whenever bili cannot do better."""
 
 import asyncio
+import json
 import logging
 import traceback
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from mitmproxy import http
 from msgspec import DecodeError
 
 from bili_mitm.accounting import stats
+from bili_mitm.accounting.prices import provider_of
 from bili_mitm.archive import Archive
 from bili_mitm.config import Config
 from bili_mitm.daemon.launch import Tally
@@ -23,8 +25,8 @@ from bili_mitm.engine.fail_open import LastViews
 from bili_mitm.engine.pipeline import Engine, Origin
 from bili_mitm.engine.turn import CANNOT_RUN
 from bili_mitm.errors import BiliError, cause
-from bili_mitm.models import catalog, counting
-from bili_mitm.proxy.launches import report
+from bili_mitm.models import catalog, clouds, counting
+from bili_mitm.proxy.launches import report, report_once
 from bili_mitm.proxy.transport.bodies import TooLarge
 from bili_mitm.proxy.transport.forwarding import ModelRequest, error_response, gather, pipe, whole_like
 from bili_mitm.proxy.turns.driver import Driver
@@ -43,6 +45,11 @@ INDEX_PAUSE = 0.01  # seconds between its slices, so that the worker is mostly f
 CATCH_UP_SECONDS = 2
 
 type Prepared = tuple[Driver, events.DriverCommand] | bytes  # a turn, or a body whose reply passes untouched
+
+
+def unnamed_model(url: str, name: str) -> str:
+    key = f"providers.{json.dumps(provider_of(url))}.models.{json.dumps(name)}.compress.baseModel"
+    return f"bili cannot tell which model {json.dumps(name)} is, and so has no price for it. Set {key} in its config"
 
 
 class Service:
@@ -114,6 +121,8 @@ class Service:
         project = caller.project or (wire.folder(read) if caller.agent else "")
         origin = Origin(request.url, request.headers, caller.config, caller.agent, project, memory, caller.window)
         runner = engine.begin(wire, read, origin)
+        if clouds.is_unnamed(read.model, caller.config.compress_for(request.url, read.model), request.url):
+            report_once((self.total, caller.tally), unnamed_model(request.url, read.model))
         if runner.branch and read.purpose is Purpose.TURN and not read.parent_hint:
             caller.conversation = runner.branch.conversation
         driver = Driver(request, runner, self._worker, (self.total, caller.tally), self._last_views)

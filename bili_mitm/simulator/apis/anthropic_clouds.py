@@ -14,12 +14,13 @@ from bili_mitm.simulator.reading import Json, Reading
 from bili_mitm.simulator.script import Reply
 
 BEDROCK_PATH = re.compile(r"/model/(?P<model>.+)/(?P<action>[\w-]+)$")
+API_VERSION = "2023-06-01"  # which Anthropic's Python SDK sends in place of the cloud's own
 NO_HOUR_CACHE = re.compile(r"claude-(3|(opus|sonnet)-4(-1)?-20)")  # on Bedrock, before Claude 4.5
 
 
 def _without(body: Json, version: str, *names: str) -> Json:
     """A cloud's body without its version. It must not have the fields that the URL stands for."""
-    require(body.get("anthropic_version") == version, f"anthropic_version: must be {version}")
+    require(body.get("anthropic_version") in (version, API_VERSION), f"anthropic_version: must be {version}")
     for name in names:
         require(name not in body, f"{name}: Extra inputs are not permitted")
     return {name: value for name, value in body.items() if name != "anthropic_version"}

@@ -28,7 +28,7 @@ class AnthropicReply(Reply):
             case "message_start":
                 self._count(event["message"].get("usage"))
                 self.first_pass = self.usage.input
-                return event if self.round == 1 else None
+                return self.opening(event)
             case "content_block_start" | "content_block_delta" | "content_block_stop" as kind:
                 if kind == "content_block_start":
                     self._open(event["index"], event["content_block"])

@@ -29,7 +29,7 @@ class ConverseReply(Reply):
         kind, body = next(iter(event.items()))
         match kind:
             case "messageStart":
-                return event if self.round == 1 else None
+                return self.opening(event)
             case "contentBlockStart" | "contentBlockDelta" | "contentBlockStop":
                 self._take(body)
                 place = self.places.get(body[INDEX])
