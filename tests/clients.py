@@ -75,6 +75,10 @@ class Client:
             raise Refused(response.status_code, response.text)
         return self.read(self.accumulate(self.events(response)) if self.stream else response.json())
 
+    def error_frame(self, error):
+        """The content type and the bytes of a stream that fails at once."""
+        return "text/event-stream", f"data: {json.dumps(error)}\n\n".encode()
+
     def events(self, response):
         lines = [line[5:].strip() for line in response.content.splitlines() if line.startswith(b"data:")]
         return [DONE if line == DONE else json.loads(line) for line in lines]
@@ -165,6 +169,11 @@ def binary_events(response):
             yield headers[":event-type"], payload
 
 
+class BinaryStream:
+    def error_frame(self, error):
+        return eventstream.CONTENT_TYPE, eventstream.message("serviceUnavailableException", error["error"], "exception")
+
+
 class VertexClaude(Anthropic):
     def path(self):
         method = "streamRawPredict" if self.stream else "rawPredict"
@@ -174,7 +183,7 @@ class VertexClaude(Anthropic):
         return without(super().body(), "model") | {"anthropic_version": "vertex-2023-10-16"}
 
 
-class Bedrock(Anthropic):
+class Bedrock(BinaryStream, Anthropic):
     model = "us.anthropic.claude-opus-5-5"
 
     def path(self):
@@ -187,7 +196,7 @@ class Bedrock(Anthropic):
         return [json.loads(base64.b64decode(payload["bytes"])) for _, payload in binary_events(response)]
 
 
-class Converse(Client):
+class Converse(BinaryStream, Client):
     model, items_key = Bedrock.model, "messages"
 
     def path(self):
@@ -440,5 +449,5 @@ class AzureDeepSeek(Chat):
 
 WIRES = [Anthropic, Responses, Gemini, Vllm]
 # The same wires in other shapes, which differ only in how bili adds tools, joins rounds and keeps reasoning.
-DIALECTS = [ResponsesLite, CodeAssist, OpenRouter, GeminiChat, AzureDeepSeek]
+DIALECTS = [ResponsesLite, CodeAssist, OpenRouter, GeminiChat, AzureDeepSeek, Bedrock, Converse]
 CLOUDS = [VertexClaude, Bedrock, Converse]

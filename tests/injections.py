@@ -6,7 +6,7 @@ Call any of these when the client's history is ready to be sent. It is ready to 
 import json
 import uuid
 
-from tests.clients import Anthropic, Chat, Gemini, Responses, contents
+from tests.clients import Anthropic, Chat, Converse, Gemini, Responses, contents
 
 UNSIGNED = "skip_thought_signature_validator"
 
@@ -27,6 +27,9 @@ def call_item(client, call_id, arguments, fields):
     if isinstance(client, Anthropic):
         use = {"type": "tool_use", "id": call_id, "name": "Read", "input": arguments}
         return {"role": "assistant", "content": [use | fields]}
+    if isinstance(client, Converse):
+        use = {"toolUseId": call_id, "name": "Read", "input": arguments}
+        return {"role": "assistant", "content": [{"toolUse": use}]}
     if isinstance(client, Responses):
         return {"type": "function_call", "call_id": call_id} | function | fields
     if isinstance(client, Gemini):
@@ -45,8 +48,8 @@ def in_result(client, text):
 
 def beside_result(client, text):
     exchange(client)
-    if isinstance(client, Anthropic):
-        client.history[-1]["content"].append({"type": "text", "text": text})
+    if isinstance(client, Anthropic | Converse):
+        client.history[-1]["content"] += client.user(text)["content"]
     elif isinstance(client, Gemini):
         client.history[-1]["parts"].append({"text": text})
     else:
@@ -59,7 +62,7 @@ def as_system(client, text):
         return beside_result(client, reminder(text))
     exchange(client)
     role = "developer" if isinstance(client, Responses) else "system"
-    return client.history.append({"role": role, "content": text})
+    return client.history.append({"role": role, "content": [{"text": text}] if isinstance(client, Converse) else text})
 
 
 # Each adds a text around a rule, which no later one replaces.
@@ -93,6 +96,8 @@ def unknown_part(client, mark):
         client.history[-1]["parts"].append({"futurePart": {"value": mark}})
     elif isinstance(client, Anthropic):
         client.history[-1]["content"].append({"type": "future_block", "value": mark})
+    elif isinstance(client, Converse):
+        client.history[-1]["content"].append({"guardContent": {"text": {"text": mark}}})
     else:
         piece = {"type": "future_part", "value": mark}
         client.history += [{"role": "assistant", "content": "I have read it."}, {"role": "user", "content": [piece]}]

@@ -116,7 +116,13 @@ def items_of(prompt):
     """The history that the provider got, without the cache breakpoints, which may move."""
     body = prompt.body.get("request", prompt.body)
     items = next(body[key] for key in ("messages", "input", "contents") if key in body)
-    return json.loads(json.dumps(items), object_hook=lambda o: {k: v for k, v in o.items() if k != "cache_control"})
+    return json.loads(json.dumps(items), object_hook=_without_breakpoints)
+
+
+def _without_breakpoints(value):
+    if isinstance(content := value.get("content"), list):
+        value["content"] = [block for block in content if "cachePoint" not in block]
+    return {name: member for name, member in value.items() if name != "cache_control"}
 
 
 def assert_views_only_grow(prompts):

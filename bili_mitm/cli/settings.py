@@ -30,6 +30,7 @@ class Unsettled(Enum):
 
     BY_MODEL = "(by model)"
     SAME_MODEL = "(the conversation's)"
+    BY_NAME = "(by its name)"
     BUILT_IN = "(built in)"
 
 
@@ -115,6 +116,7 @@ def default_values(settings: Config, url: str, model: str | None) -> dict[str, o
     }
     return {key: Unsettled.BY_MODEL if model is None else value for key, value in by_model.items()} | {
         "mode": plain.mode,
+        "baseModel": Unsettled.BY_NAME,
         "fidelity": plain.fidelity,
         "nudgeGrowthTokens": plain.nudge_growth,
         "preserveRecentTokens": plain.tail_tokens,

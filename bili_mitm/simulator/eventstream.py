@@ -16,7 +16,7 @@ def message(name: str, payload: Json, kind: str = "event") -> bytes:
     headers = b""
     for key, value in ((f":{kind}-type", name), (":content-type", "application/json"), (":message-type", kind)):
         headers += bytes([len(key)]) + key.encode() + b"\x07" + len(value).to_bytes(2) + value.encode()
-    body = json.dumps(payload | {"p": "abcdefgh"[: len(name) % 8]}, ensure_ascii=False).encode()
+    body = json.dumps(payload | {"p": "abcdefgh"[: len(name) % 8]}).encode()
     prelude = _checked((OVERHEAD + len(headers) + len(body)).to_bytes(4) + len(headers).to_bytes(4))
     return _checked(prelude + headers + body)
 

@@ -14,7 +14,7 @@ from tests.clients import contents
 from tests.scene import Scene, items_of
 
 STEPS = 70
-BREAKPOINT = ', "cache_control": {"type": "ephemeral"}'
+BREAKPOINT = re.compile(', "cache_control": {"type": "ephemeral"}|, {"cachePoint": {"type": "default"}}')
 
 
 class Walk:
@@ -109,5 +109,5 @@ def test_any_walk_keeps_requests_valid_views_growing_and_originals_whole(start_b
         for session, items in walk.sent.items():
             lineages = map(archive.store.lineage, archive.store.hinted(session))
             rows = {row.original for lineage in lineages for row in archive.store.between(lineage, 0, 10**9)}
-            stored = {archive.store.original(row)[1].decode().replace(BREAKPOINT, "") for row in rows}
+            stored = {BREAKPOINT.sub("", archive.store.original(row)[1].decode()) for row in rows}
             assert items <= stored

@@ -101,9 +101,8 @@ def test_a_clients_own_tool_of_the_same_name_stays_the_clients(scene):
 
 def test_an_error_that_a_second_round_streams_reaches_the_client(scene):
     error = {"type": "error", "error": {"code": 503, "message": "Overloaded just now"}}
-    body = f"data: {json.dumps(error)}\n\n" if scene.stream else json.dumps(error)
-    headers = {"content-type": "text/event-stream"} if scene.stream else {}
-    scene.script.add(Reply(calls=[SEARCH]), Failure(200, body=body.encode(), headers=headers))
+    kind, body = scene.client.error_frame(error) if scene.stream else ("application/json", json.dumps(error).encode())
+    scene.script.add(Reply(calls=[SEARCH]), Failure(200, body=body, headers={"content-type": kind}))
     scene.client.history.append(scene.client.user("Begin."))
 
     assert "Overloaded just now" in scene.client.post().text

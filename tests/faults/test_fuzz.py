@@ -2,6 +2,7 @@
 
 import json
 import os
+from base64 import b64decode, b64encode
 from contextlib import suppress
 from random import Random
 
@@ -13,7 +14,7 @@ from bili_mitm.conversations import replies
 from bili_mitm.engine.pipeline import Engine, Origin
 from bili_mitm.models import counting
 from bili_mitm.replay import batch
-from bili_mitm.simulator import Call, Reply
+from bili_mitm.simulator import Call, Reply, eventstream
 from bili_mitm.tools.scope import ToolError
 from bili_mitm.wires import wire_for
 from bili_mitm.wires.rawjson import MALFORMED
@@ -97,14 +98,27 @@ def test_any_item_can_be_read(dialect, strict):
             assert all(text.encode() is not None for text in (part.text, part.name, part.call_id, part.fingerprint))
 
 
+def damaged(wire, stream, random):
+    if wire.framing.content_type == "text/event-stream":
+        return mutated_line(stream.decode(), random, "data: ").encode()
+    frames = [(headers[":event-type"], payload) for headers, payload in eventstream.messages(stream)]
+    name, payload = frames[at := random.randrange(len(frames))]
+    if name == "chunk":
+        event = json.dumps(mutated(json.loads(b64decode(payload["bytes"])), random))
+        frames[at] = name, {"bytes": b64encode(event.encode()).decode()}
+    elif isinstance(payload := mutated(payload, random), dict):
+        frames[at] = name, payload
+    return b"".join(eventstream.message(*frame) for frame in frames)
+
+
 @pytest.mark.parametrize("hidden", [frozenset(), frozenset({"search_context"})])
 def test_a_damaged_stream_passes_byte_for_byte_unless_it_hides_a_call(dialect, strict, hidden):
     client = dialect(strict.url)
     client.history.append(client.user("Begin."))
     strict.model.add(Reply("Two 鷺.", [Call("Read", {"file_path": "a"}), Call("search_context", {"query": "b"})]))
-    wire, sound, failures = wire_for(client.path()), client.post().text, []
+    wire, sound, failures = wire_for(client.path()), client.post().content, []
     for random in seeds(100):
-        stream, reply, step = mutated_line(sound, random, "data: ").encode(), wire.reply(hidden), random.randint(5, 900)
+        stream, reply, step = damaged(wire, sound, random), wire.reply(hidden), random.randint(5, 900)
         passing = wire.stream(reply, lambda *failure: failures.append(failure))
         reply.begin()
 

@@ -14,7 +14,7 @@ from bili_mitm.simulator.reading import Json, Reading
 from bili_mitm.simulator.script import Reply
 
 BEDROCK_PATH = re.compile(r"/model/(?P<model>.+)/(?P<action>[\w-]+)$")
-API_VERSION = "2023-06-01"  # which Anthropic's Python SDK sends in place of the cloud's own
+API_VERSION = "2026-10-21"  # which Anthropic's Python SDK sends in place of the cloud's own
 NO_HOUR_CACHE = re.compile(r"claude-(3|(opus|sonnet)-4(-1)?-20)")  # on Bedrock, before Claude 4.5
 
 

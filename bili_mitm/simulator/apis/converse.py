@@ -86,7 +86,7 @@ def _blocks(keyed: Iterable[Json]) -> list[Json]:
 
 def _typed(block: Json) -> Json:
     match block:
-        case {"text": str(text)}:
+        case {"text": str(text)} | {"guardContent": {"text": {"text": str(text)}}}:
             return {"type": "text", "text": text}
         case {"json": value}:
             return {"type": "text", "text": canonical(value)}
