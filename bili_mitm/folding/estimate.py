@@ -1,6 +1,7 @@
 """What a fold would gain and cost now, and whether that pays. Prices are in uncached input tokens."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from bili_mitm.folding.allowance import WORDS
@@ -30,38 +31,61 @@ def spent(shape: Shape, budget: Budget) -> float:
 
 @dataclass(frozen=True)
 class FoldEstimate:
+    """A fold up to the tail. Each figure is worked out when it is first needed, and most requests need few or none."""
+
+    shape: Shape
     budget: Budget
-    gain: int  # tokens that every later request is spared
-    price: float  # of its digest, and of writing to the cache what that holds already and what is new in the blocks
-    waste: float  # the reads that folding each exchange as soon as possible would have saved
+    new_from: int  # the position of the first item that the request adds
     at_prompt: bool
-    spent: float | None  # on the conversation so far, if nothing is folded yet
 
     @classmethod
     def of(cls, shape: Shape, budget: Budget, new_from: int) -> Self:
-        layout, tail, cuts = shape.layout, shape.tail(budget), set(shape.cuts)
-        folded, carried, words = 0, 0, weight(layout.blocks, *WORDS)
-        for at in shape.foldable(shape.frontier, tail):
+        at_prompt = bool(shape.cuts) and shape.request is not None and shape.request >= shape.cuts[-1]
+        return cls(shape, budget, new_from, at_prompt)
+
+    @cached_property
+    def _tail(self) -> int:
+        return self.shape.tail(self.budget)
+
+    @cached_property
+    def _taken(self) -> tuple[int, int]:
+        """The tokens that the fold takes, and how many reads of them the requests so far could have been spared."""
+        shape, cuts = self.shape, set(self.shape.cuts)
+        folded, carried, words = 0, 0, weight(shape.layout.blocks, *WORDS)
+        for at in shape.foldable(shape.frontier, self._tail):
             if at in cuts:  # a request, which read all that could have been folded by then
                 carried += folded
             outline = shape.history.outline(at)
-            if outline.prompt and not outline.answers and words + outline.tokens <= budget.words:
+            if outline.prompt and not outline.answers and words + outline.tokens <= self.budget.words:
                 words += outline.tokens  # the user's words stay, as far as their share goes
             else:
                 folded += shape.tokens([at])
+        return folded, carried
+
+    @cached_property
+    def gain(self) -> int:
+        """The tokens that every later request is spared."""
+        shape, budget, (folded, _) = self.shape, self.budget, self._taken
         trail = min(int(folded * TRAIL_SHARE * budget.fidelity), budget.trails(alone=True) // 2) + DIGEST_TOKENS
         working = min(budget.working_set(shape.preamble), int((shape.folded_tokens + folded) * WORKING_SHARE))
-        gain = folded - trail - max(0, working - layout.working_tokens)
-        rewritten = shape.size - gain - shape.tokens(range(max(new_from, tail), len(shape.history)))
+        return folded - trail - max(0, working - shape.layout.working_tokens)
+
+    @cached_property
+    def price(self) -> float:
+        """Of its digest, and of writing to the cache what that holds already and what is new in the blocks."""
+        shape, budget, layout = self.shape, self.budget, self.shape.layout
+        rewritten = shape.size - self.gain - shape.tokens(range(max(self.new_from, self._tail), len(shape.history)))
         if budget.caches_any_prefix:
             kept = [at for at in shape.live if at < layout.frontier]
             rewritten -= shape.preamble + sum(block.tokens for block in layout.blocks) + shape.tokens(kept)
         price = rewritten * (budget.write_price - budget.read_price)
-        if budget.mode != "engine" and not layout.digests:
-            price += digest_price(shape, budget)
-        at_prompt = bool(cuts) and shape.request is not None and shape.request >= shape.cuts[-1]
-        waste = carried * gain / max(folded, 1) * budget.read_price
-        return cls(budget, gain, price, waste, at_prompt, None if layout.blocks else spent(shape, budget))
+        return price + digest_price(shape, budget) if budget.mode != "engine" and not layout.digests else price
+
+    @property
+    def waste(self) -> float:
+        """The reads that folding each exchange as soon as possible would have saved."""
+        folded, carried = self._taken
+        return carried * self.gain / max(folded, 1) * self.budget.read_price
 
     def pays(self, *, cold: bool, patience: float = 1) -> bool:
         """Whether to fold for the saving alone. On a cold cache there is no price.
@@ -69,14 +93,18 @@ class FoldEstimate:
         No one knows how long a conversation will go on. Waiting until the waste has outweighed the price bounds the
         loss if it ends at once, and is the cheapest rhythm if it does not.
         """
+        shape, least = self.shape, LEAST_COLD_GAIN if cold else LEAST_GAIN
+        most = sum(map(shape.history.tokens, range(shape.frontier, self._tail)))  # were nothing pinned or kept
+        if most < least or self.gain < least:
+            return False
         if cold:
-            return self.gain >= LEAST_COLD_GAIN
+            return True
         loss = self.price - self.gain * self.budget.read_price * FIRST_PAYBACK
-        if self.spent is not None and loss > self.spent * TOLERATED_LOSS:
+        if not shape.layout.blocks and loss > spent(shape, self.budget) * TOLERATED_LOSS:
             patience *= FIRST_PATIENCE
         else:
             patience *= PATIENCE_AT_PROMPT if self.at_prompt else PATIENCE_IN_LOOP
-        return self.gain >= LEAST_GAIN and self.waste >= self.price * patience
+        return self.waste >= self.price * patience
 
 
 def digest_price(shape: Shape, budget: Budget) -> float:
