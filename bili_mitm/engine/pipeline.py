@@ -152,7 +152,7 @@ class Engine:
             preamble=sum(map(self.outliner.size, request.preamble)),
             settings=settings,
             budget=budgets.budget_for(request.model, settings, cache_for_an_hour=request.cache_for_an_hour),
-            agent_window=origin.window or agent_window(wire.name, request.model, origin.headers),
+            agent_window=origin.window or agent_window(wire.name, request.model, origin.headers, origin.url),
             layout=intake.inherited()[0],
             calibration=known.for_request(request.model, len(request.items)),
             new_from=intake.shared,

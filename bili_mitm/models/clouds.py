@@ -13,6 +13,11 @@ BEDROCK_ID = re.compile(r"(^|[/.])(anthropic|amazon)\.")
 VERTEX_REGION = re.compile(r"//([\w-]+-aiplatform|aiplatform\.\w+\.rep)\.googleapis\.com|/locations/(?!global/)")
 FOUNDRY_URL = re.compile(r"\.azure\.com(:\d+)?/anthropic/")
 INVOKE_URL = re.compile(r"/model/.+/invoke")
+OTHER_URLS = re.compile(r"/publishers/anthropic/|//(aws-external-anthropic\.|claude\.googleapis\.com)")
+
+
+def is_cloud(url: str) -> bool:
+    return any(pattern.search(url) for pattern in (BEDROCK_URL, FOUNDRY_URL, OTHER_URLS))
 
 
 def regional_premium(name: str, settings: Compress, url: str) -> float:

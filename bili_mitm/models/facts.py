@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from bili_mitm.models import catalog
+from bili_mitm.models import catalog, clouds
 from bili_mitm.models.catalog import Surcharge
 
 HOUR = 3600
 PRICE_PERIOD = 1800  # seconds. Prices change by date, and DeepSeek's by the time of day, always on the half hour.
 USUAL_WINDOW, LONG_WINDOW, CODEX_WINDOW, GEMINI_WINDOW = 200_000, 1_000_000, 272_000, 1_048_576
+CLOUD_WINDOW = 400_000  # what Claude Code compacts Claude 5 by on every cloud, as its `/context` shows
 
 
 @dataclass(frozen=True)
@@ -60,11 +61,13 @@ def model_named(name: str) -> Model:
     return _model_at(name, int(time.time()) // PRICE_PERIOD * PRICE_PERIOD)
 
 
-def agent_window(wire: str, name: str, headers: Mapping[str, str]) -> int:
+def agent_window(wire: str, name: str, headers: Mapping[str, str], url: str = "") -> int:
     """The window that the wire's own agent assumes, and compacts by. It is often smaller than the model's."""
     if wire == "anthropic":
+        if re.search(CLAUDE_FROM_5, catalog.spellings(name)[-1]):
+            return CLOUD_WINDOW if clouds.is_cloud(url) else LONG_WINDOW
         asked = "context-1m" in headers.get("anthropic-beta", "") or _asks_for_long_window(name)
-        return LONG_WINDOW if asked or re.search(CLAUDE_FROM_5, catalog.spellings(name)[-1]) else USUAL_WINDOW
+        return LONG_WINDOW if asked else USUAL_WINDOW
     return {"responses": CODEX_WINDOW, "gemini": GEMINI_WINDOW}.get(wire) or model_named(name).window
 
 

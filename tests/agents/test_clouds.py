@@ -110,6 +110,7 @@ def test_claude_code_on_bedrock_goes_on_with_a_new_key_when_its_first_expires(st
 
     assert last.url.startswith(RUNTIME) and "ASIANEXTDUMMY" in last.headers["authorization"]
     assert session.simulator.expired_requests
+    assert len(session.agent.conversations()) == 1  # its probes of other models are none
     kept = b"".join(file.read_bytes() for file in session.agent.data.rglob("*") if file.is_file())
     assert not any(text.encode() in kept for text in ("first-dummy-secret", "first-token", "next-secret"))
 

@@ -7,6 +7,8 @@ import pytest
 from bili_mitm.daemon.launch import AwsSetup, Launch, Network
 from bili_mitm.daemon.supervisor import FILE, Stored
 from launchers import Program
+from launchers.plugins import PLUGINS
+from launchers.plugins.plugin import Site
 
 BEDROCK = {"CLAUDE_CODE_USE_BEDROCK": "1"}
 PROFILES = {".aws/config": "[profile work]\nregion = eu-north-1\nca_bundle = /own.pem\n"}
@@ -73,6 +75,15 @@ def test_a_folder_that_is_not_trusted_names_no_command_for_bili_to_run(prepare):
     asking.settings.has_terminal = True
 
     assert (trusting.aws_export_command(), asking.aws_export_command()) == ("project/keys", "keys")
+
+
+def test_the_plugin_serves_a_cloud_once_its_host_is_opened(tmp_path):
+    site, [host] = Site(1, "label", tmp_path, uses_tls=False), runtime("eu-west-1")
+    env = BEDROCK | {"HOME": str(tmp_path), "AWS_REGION": "eu-west-1", "https_proxy": site.proxy_url}
+    plugin = PLUGINS["claude"]([], env, tmp_path)
+
+    assert f"{host} is not in `mitm.domains`" in plugin.bypass(site)
+    assert plugin.bypass(site._replace(hosts=[host])) == ""
 
 
 def test_a_launch_is_stored_and_shown_without_its_environment(prepare, tmp_path):

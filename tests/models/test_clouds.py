@@ -5,6 +5,7 @@ import pytest
 from bili_mitm.config import Compress
 from bili_mitm.models import clouds
 from bili_mitm.models.budgets import budget_for, dollars_for
+from bili_mitm.models.facts import agent_window
 
 BEDROCK = "https://bedrock-runtime.us-east-1.amazonaws.com/model/id/invoke"
 FOUNDRY = "https://team.services.ai.azure.com/anthropic/v1/messages"
@@ -28,6 +29,11 @@ PROFILE = "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/
 def test_a_name_has_its_regions_price(name, url, dollars):
     assert dollars_for(name, Compress(), url) == dollars
     assert not clouds.is_unnamed(name, Compress(), url)
+
+
+def test_claude_code_compacts_sooner_on_a_cloud():
+    urls = (BEDROCK, FOUNDRY, "https://api.anthropic.com/v1/messages")
+    assert [agent_window("anthropic", "claude-opus-5-5", {}, url) for url in urls] == [400_000, 400_000, 1_000_000]
 
 
 @pytest.mark.parametrize(("name", "url", "dollars"), [(PROFILE, BEDROCK, (5.5, 27.5)), ("prod", FOUNDRY, (5, 25))])

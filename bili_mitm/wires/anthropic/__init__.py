@@ -68,11 +68,13 @@ class Anthropic(Wire):
         tools = frozenset(tool.get("name", "") for tool in tool_list(fields.get("tools")))
         session = agents.session(self.name, headers)
         model = rawjson.load(fields.get("model")) or ""
+        # On a cloud, Claude Code starts by asking several models for one token, to see which of them it may use.
+        is_probe = len(items) == 1 and not tools and rawjson.load(fields.get("max_tokens")) == 1
         return Request(
             fields,
             items,
             model=model,
-            purpose=self._purpose(url, headers, items, tools),
+            purpose=Purpose.OTHER if is_probe else self._purpose(url, headers, items, tools),
             stream=bool(rawjson.load(fields.get("stream"))),
             preamble=tuple(only(fields, "tools", "system").values()),
             tools=tools,
