@@ -5,12 +5,14 @@ what it finds against the services. Some of them backtrack, so each sees a bound
 """
 
 import re
+import threading
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
 MASK = "[masked]"
 WINDOW, OVERLAP = 1024, 256  # characters; a credential is recognised by its first 256
+LONGEST = 8200  # characters of a credential, such as a private key
 NEAR = 120  # how far from the word that names it a password is looked for
 NAMING_WORD = re.compile(r"key|pw|pass|token|secret|contrase|xox|http|bearer|authorization", re.I)
 TOKEN_REST = re.compile(r"(?:[\w+/=~-]|\.(?=\w))*+", re.A)
@@ -36,13 +38,29 @@ class Patterns(NamedTuple):
 
 def mask(text: str) -> str:
     """The text with a mask for each credential. Time is linear in its length."""
-    pieces, end = [], 0
+    return excerpt(text, range(len(text)))
+
+
+def excerpt(whole: str, span: range) -> str:
+    """A part of a text, masked even where it holds only a piece of a credential."""
+    earliest, first = max(0, span.start - LONGEST), max(0, span.start - NEAR)
+    first = max(earliest, *(whole.rfind(space, earliest, first) for space in " \n"))  # not within a long token
+    if (key := whole.rfind("BEGIN ", earliest, first + len("BEGIN "))) >= 0:
+        first = min(first, key)
+    text, shown, last = whole[first : span.stop + OVERLAP], span.start - first, span.stop - first
+    pieces, end = list[str](), 0
     for start, stop in sorted(_credentials(text)):
-        if start >= end:
-            pieces += [text[end:start], MASK]
-        if stop > end:
-            end = _end_of(TOKEN_REST, text, stop)  # many patterns match only a token's beginning
-    return "".join([*pieces, text[end:]]) if pieces else text
+        if stop > end and start < last:
+            is_new, end = start >= end, _end_of(TOKEN_REST, text, stop)  # many patterns match only a token's beginning
+            if end > shown:
+                pieces += [text[shown:start], MASK] if is_new or not pieces else []
+                shown = end
+    return "".join([*pieces, text[shown:last]])
+
+
+def load_in_background() -> None:
+    """The library takes a fifth of a second to import, which no request should wait for."""
+    threading.Thread(target=_patterns, daemon=True).start()
 
 
 def _credentials(text: str) -> Iterator[Span]:

@@ -8,6 +8,7 @@ from sqlalchemy.exc import DBAPIError
 from bili_mitm.archive.database import WAIT_SECONDS, Database
 from bili_mitm.archive.fulltext import FullText
 from bili_mitm.archive.ledger import Ledger
+from bili_mitm.archive.memory import Memory
 from bili_mitm.archive.replies import Replies
 from bili_mitm.archive.spending import Spending
 from bili_mitm.archive.store import Store
@@ -26,6 +27,7 @@ class Archive:
         self.replies = Replies(self.store)
         self.index = FullText(database)
         self.ledger = Ledger(database, self.store)
+        self.memory = Memory(self.store)
         self.spending = Spending(database)
 
     def __enter__(self) -> Self:

@@ -14,10 +14,12 @@ from typing import Any
 from msgspec import Struct, structs
 from sqlalchemy import Connection
 
+from bili_mitm import printable
 from bili_mitm.archive import fulltext
 from bili_mitm.archive.database import expand, pack, shrink, unpack
 from bili_mitm.folding.layout import Block, Topic
 from bili_mitm.items import Item, Kind, Role
+from bili_mitm.projects import repository_of
 from bili_mitm.wires import WIRES, rawjson
 
 type Rows = Callable[[str, Sequence[object]], list[Any]]
@@ -30,6 +32,16 @@ ALTER TABLE branches ADD sequence INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE entries ADD sequence INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE entries ADD echo INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE handoffs ADD ref INTEGER NOT NULL DEFAULT 4611686018427387904;
+ALTER TABLE orders ADD outcome TEXT NOT NULL DEFAULT '';
+ALTER TABLE conversations ADD repository TEXT NOT NULL DEFAULT '';
+ALTER TABLE conversations ADD log TEXT NOT NULL DEFAULT '';
+CREATE INDEX ix_conversations_repository ON conversations (repository);
+CREATE INDEX ix_conversations_log ON conversations (log);
+CREATE TABLE attachments (
+    branch INTEGER NOT NULL REFERENCES branches (id), attached INTEGER NOT NULL REFERENCES branches (id),
+    ref INTEGER NOT NULL, PRIMARY KEY (branch, attached)
+);
+CREATE TABLE memory_switches (repository TEXT NOT NULL PRIMARY KEY, enabled BOOLEAN NOT NULL);
 CREATE INDEX ix_branches_parent ON branches (parent);
 CREATE INDEX ix_branches_sequence ON branches (sequence);
 CREATE TABLE delegations (
@@ -73,6 +85,9 @@ LATEST_ENTRY = """
 SELECT branch, ref FROM entries JOIN branches ON id = branch WHERE conversation = ? AND NOT side
 ORDER BY CASE WHEN entries.sequence <= ? THEN entries.sequence ELSE -entries.sequence END DESC, ref DESC LIMIT 1
 """
+FIRST_ORIGINALS = """
+SELECT original FROM branches JOIN entries ON branch = id WHERE conversation = ? ORDER BY id, position LIMIT 32
+"""
 SHORT_FORKS = """
 SELECT child.id, child.shared FROM branches AS child JOIN branches AS parent ON parent.id = child.parent
 WHERE child.conversation != parent.conversation AND child.shared BETWEEN 1 AND ? ORDER BY child.id
@@ -112,6 +127,9 @@ def migrate(connection: Connection) -> None:
     _date_digests(rows)
     _end_compacted_branches(rows)
     _part_chance_forks(rows)
+    for (project,) in rows("SELECT DISTINCT project FROM conversations", ()):
+        rows("UPDATE conversations SET repository = ? WHERE project = ?", (repository_of(project), project))
+    _retitle(rows)
 
 
 def link_subagents(rows: Rows, conversations: Collection[str]) -> None:
@@ -119,6 +137,15 @@ def link_subagents(rows: Rows, conversations: Collection[str]) -> None:
     for subagent, parent, started in rows(SUBAGENTS, (json.dumps(list(conversations)),)):
         for branch, ref in rows(LATEST_ENTRY, (parent, started)):
             rows("INSERT OR IGNORE INTO delegations VALUES (?, 0, ?, ?)", (subagent, branch, ref))
+
+
+def _retitle(rows: Rows) -> None:
+    """A title was the start of the first prompt, even where that was an agent's wrapper."""
+    for conversation, old in rows("SELECT id, title FROM conversations", ()):
+        if printable.title(old) != old or old.startswith("<"):
+            items = (_original(rows, original) for (original,) in rows(FIRST_ORIGINALS, (conversation,)))
+            title = printable.title_among(WIRES[wire].item(raw) for wire, raw in items)
+            rows("UPDATE conversations SET title = ? WHERE id = ?", (title or old, conversation))
 
 
 def _date_digests(rows: Rows) -> None:

@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, func, insert, select
 
 from bili_mitm.archive.database import Database
 from bili_mitm.archive.schema import FORGOTTEN, branches, conversations, samples, usage
+from bili_mitm.archive.selection import Selection
 from bili_mitm.archive.sqlite import upsert
 from bili_mitm.archive.store import Store
 from bili_mitm.errors import BiliError
@@ -17,6 +18,14 @@ from bili_mitm.errors import BiliError
 _NOTE = upsert(usage)
 _LAST = select(usage).where(usage.c.conversation == bindparam("conversation"))
 _SAMPLE = insert(samples)
+_CHILD, _PARENT = branches.alias(), branches.alias()
+_FORK_OF = (
+    select(func.min(_PARENT.c.conversation))
+    .where(_CHILD.c.conversation == conversations.c.id, _PARENT.c.id == _CHILD.c.parent)
+    .where(_PARENT.c.conversation != conversations.c.id, _PARENT.c.updated != FORGOTTEN)
+    .correlate(conversations)
+    .label("fork_of")
+)
 _STAMP = """
 SELECT count(*), total(sequence), total(updated), (SELECT total(id) FROM orders WHERE {0}),
 (SELECT max(updated) FROM spending WHERE {0}),
@@ -61,6 +70,8 @@ class Summary:
     blocks: int
     history_tokens: int  # of the last request
     view_tokens: int
+    repository: str  # the same for all of a project's worktrees
+    fork_of: str  # the conversation that it was forked from, or that was attached to it
 
 
 class Ledger:
@@ -80,10 +91,13 @@ class Ledger:
         last = self.run(_LAST, {"conversation": conversation}).first()
         return msgspec.convert(last.course, Course) if last else Course()
 
-    def conversations(self, limit: int | None = None, *, only: str | None = None) -> list[Summary]:
+    def conversations(
+        self, limit: int | None = None, *, only: str | None = None, selection: Selection | None = None
+    ) -> list[Summary]:
         """Newest first."""
         updated = func.max(branches.c.updated).label("updated")
-        query = select(conversations, updated, usage.c.history, usage.c.input)
+        query = select(conversations, updated, usage.c.history, usage.c.input, _FORK_OF)
+        query = query.where(conversations.c.id.in_(selection.active_ids())) if selection else query
         query = query.select_from(conversations.join(branches).outerjoin(usage)).group_by(conversations.c.id)
         query = (query.where(conversations.c.id == only) if only else query).having(updated != FORGOTTEN)
         return [
@@ -98,8 +112,10 @@ class Ledger:
                 blocks=row.last_block,
                 history_tokens=row.history or 0,
                 view_tokens=row.input or 0,
+                repository=row.repository or row.project,
+                fork_of=row.fork_of or "",
             )
-            for row in self.run(query.order_by(func.max(branches.c.sequence).desc()).limit(limit)).all()
+            for row in self.run(query.order_by(func.max(branches.c.sequence).desc(), updated.desc()).limit(limit)).all()
         ]
 
     def stamp(self, conversation: str | None = None) -> str:

@@ -35,6 +35,9 @@ conversations = Table(
     Column("title", Text, nullable=False),
     Column("last_ref", Integer, nullable=False),
     Column("last_block", Integer, nullable=False),
+    # The same for all of a project's folders. One that came in a capsule has none, whatever project it claims.
+    Column("repository", Text, nullable=False, server_default="", index=True),
+    Column("log", Text, nullable=False, server_default="", index=True),  # its id in the log that it was imported from
 )
 
 # A history that only ever grew. A rewind, a fork, a side request and the client's compaction each start a new
@@ -81,6 +84,23 @@ delegations = Table(
     Column("ref", Integer, primary_key=True),
     Column("parent", ForeignKey("branches.id"), nullable=False, index=True),
     Column("after", Integer, nullable=False),
+)
+
+# A new conversation continues one of those that the user has attached to it. These are the others, up to a ref.
+attachments = Table(
+    "attachments",
+    metadata,
+    Column("branch", ForeignKey("branches.id"), primary_key=True),
+    Column("attached", ForeignKey("branches.id"), primary_key=True),
+    Column("ref", Integer, nullable=False),
+)
+
+# What `bili memory` has set. The config decides for any other project.
+memory_switches = Table(
+    "memory_switches",
+    metadata,
+    Column("repository", Text, primary_key=True),
+    Column("enabled", Boolean, nullable=False),
 )
 
 blocks = Table(
@@ -143,6 +163,7 @@ orders = Table(
     Column("id", Integer, primary_key=True),
     Column("conversation", ForeignKey("conversations.id"), nullable=False, unique=True),
     Column("instructions", Text, nullable=False),
+    Column("outcome", Text, nullable=False, server_default=""),  # once it is over: why it made no summary
     sqlite_autoincrement=True,
 )
 

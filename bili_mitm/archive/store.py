@@ -17,6 +17,7 @@ from bili_mitm.archive.schema import FORGOTTEN, branches, conversations, delegat
 from bili_mitm.archive.schema import NO_LIMIT as NO_LIMIT
 from bili_mitm.archive.sqlite import insert, upsert
 from bili_mitm.items import Item, Outline
+from bili_mitm.projects import repository_of
 from bili_mitm.wires import WIRES
 from bili_mitm.wires.rawjson import Raw
 
@@ -84,11 +85,12 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database, self.run, self._rows = database, database.connection.execute, database.rows
 
-    def add_conversation(self, about: About, parent: str | None = None, last_ref: int = 0) -> str:
+    def add_conversation(self, about: About, parent: str | None = None, last_ref: int = 0, log: str = "") -> str:
         """A fork numbers its items and blocks on from where it left its parent."""
         last_block = self.next_block(parent) - 1 if parent else 0
+        known = self.database.denylist.clean(vars(about) | {"repository": repository_of(about.project), "log": log})
         while True:
-            row = vars(about) | {"id": secrets.token_hex(4), "last_ref": last_ref, "last_block": last_block}
+            row = known | {"id": secrets.token_hex(4), "last_ref": last_ref, "last_block": last_block}
             if self.run(insert(conversations).on_conflict_do_nothing(), row).rowcount:
                 return str(row["id"])
 
@@ -96,6 +98,20 @@ class Store:
         query = "SELECT wire, hint, parent_hint, agent, project, title FROM conversations WHERE id = ?"
         [row] = self._rows(query, (conversation,))
         return About(*row)
+
+    def repository(self, conversation: str) -> str:
+        rows = self._rows("SELECT repository FROM conversations WHERE id = ?", (conversation,))
+        return str(rows[0][0]) if rows else ""
+
+    def set_title(self, conversation: str, title: str) -> None:
+        self._rows(
+            "UPDATE conversations SET title = ? WHERE id = ?", (self.database.denylist.clean(title), conversation)
+        )
+
+    def owners(self, of: Iterable[int]) -> dict[int, str]:
+        """The conversation of each of these branches."""
+        query = "SELECT id, conversation FROM branches WHERE id IN (SELECT value FROM json_each(?))"
+        return dict(self._rows(query, (json.dumps(list(of)),)))
 
     def next_block(self, conversation: str) -> int:
         [(last,)] = self._rows("SELECT last_block FROM conversations WHERE id = ?", (conversation,))

@@ -6,7 +6,6 @@ reaches only what its parent's subagents had done by the fork point.
 """
 
 import json
-from collections.abc import Iterable
 from itertools import groupby, takewhile
 
 from bili_mitm.archive.database import Database
@@ -37,7 +36,7 @@ def subagents(database: Database, lineage: Lineage) -> dict[str, Lineage]:
         reaches = dict(parents)
         if not (delegations := database.rows(_DELEGATIONS, (json.dumps(list(reaches)),))):
             continue
-        seen.update(_conversations(database, reaches).values())
+        seen.update(Store(database).owners(reaches).values())
         cutoffs = _fork_points(database, parents)
         for subagent, rows in groupby(delegations, lambda row: row[0]):
             prompts = [(ref, parent, after < reaches.get(parent, 0)) for _, ref, parent, after in rows]
@@ -65,10 +64,6 @@ def started_by(database: Database, conversation: str) -> list[str]:
     return [subagent for (subagent,) in database.rows(query, {"root": conversation})]
 
 
-def _conversations(database: Database, branches: Iterable[int]) -> dict[int, str]:
-    return {branch: conversation for branch, conversation, _ in database.rows(_BRANCHES, (json.dumps(list(branches)),))}
-
-
 def _fork_points(database: Database, lineage: Lineage) -> dict[int, int]:
     """For each branch, the sequence at which its conversation went on without the lineage."""
     rows = {row[0]: row[1:] for row in database.rows(_BRANCHES, (json.dumps(list(dict(lineage))),))}
@@ -92,6 +87,6 @@ def _lineage(database: Database, subagent: str, last_ref: int, before: int) -> L
         if before != NO_LIMIT:
             last_ref = min(last_ref, database.rows(_LAST_BEFORE, (before, head))[0][0])
         lineage = Store(database).lineage(head)
-        owners = _conversations(database, dict(lineage))
+        owners = Store(database).owners(dict(lineage))
         return [(branch, min(reach, last_ref)) for branch, reach in lineage if owners[branch] == subagent]
     return []

@@ -42,7 +42,7 @@ def _run() -> None:
     if args and (args[0] in AGENTS or (args[0] == "run" and args[1:2] not in (["-h"], ["--help"]))):
         from bili_mitm.cli.launch import launch
 
-        launch(args[0], args[1:], None if attach is None else _memory(attach), passthrough=passthrough)
+        launch(args[0], args[1:], _attached(attach) if attach else (), passthrough=passthrough)
     # These two have nothing to parse, and typer takes longer to load than they take to run.
     elif sys.argv[1:] == ["--version"]:
         print_version()
@@ -60,25 +60,23 @@ def print_version() -> None:
     print(f"bili {__version__}")
 
 
-def _launch_options(args: list[str]) -> tuple[str | None, bool, list[str]]:
-    """A leading `--attach` and `--passthrough`, in either order, and the arguments after them."""
-    attach, passthrough = None, False
+def _launch_options(args: list[str]) -> tuple[list[str], bool, list[str]]:
+    """Any leading `--attach` and `--passthrough`, in any order, and the arguments after them."""
+    attach, passthrough = list[str](), False
     while True:
         match args:
             case ["--passthrough", *rest]:
                 passthrough = True
-            case [option, *_] if attach is not None and option.partition("=")[0] == "--attach":
-                raise BiliError("--attach can be given only once, as a launch has one conversation to search.")
             case ["--attach", named, *rest]:
-                attach = named
+                attach.append(named)
             case [option, *rest] if option.startswith("--attach="):
-                attach = option.partition("=")[2]
+                attach.append(option.partition("=")[2])
             case _:
                 return attach, passthrough, args
         args = rest
 
 
-def _memory(named: str) -> int:
+def _attached(named: list[str]) -> tuple[int, ...]:
     from bili_mitm.cli import export
 
-    return export.memory(named)
+    return export.attached(named)

@@ -10,6 +10,7 @@ from bili_mitm.cli.commands import (
     conversations,
     evidence,
     help,
+    memory,
     page,
     plugins,
     proxy,
@@ -22,7 +23,7 @@ from launchers import AGENTS
 
 PANELS = {
     "Agents": [*AGENTS, "run"],
-    "Conversations": ["ui", "sessions", "search", "show", "export", "import", "compact", "forget", "prune"],
+    "Conversations": ["ui", "sessions", "search", "memory", "show", "export", "import", "compact", "forget", "prune"],
     "Savings and proof": ["demo", "stats", "replay", "canary"],
     "The proxy": ["status", "start", "stop", "config", "token"],
     "Set-up": ["plugin", "service", "env", "ca", "completion", "uninstall"],
@@ -64,7 +65,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for group in (proxy, conversations, page, evidence, trust, plugins, support):
+for group in (proxy, conversations, memory, page, evidence, trust, plugins, support):
     app.add_typer(group.app)
 app.add_typer(tokens.app, name="token")
 
@@ -96,10 +97,10 @@ def run(
 def root(
     context: typer.Context,
     attach: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
-            metavar="ID|FILE",
-            help="Before an agent: let it search this conversation too.",
+            metavar="last|ID|FILE",
+            help="Before an agent: hand this conversation over to it. May be repeated.",
             autocompletion=completions.conversations,
         ),
     ] = None,
@@ -117,7 +118,7 @@ def root(
         raise typer.Exit
     if context.invoked_subcommand in PANELS["Agents"]:
         return
-    if attach is not None:
+    if attach:
         context.fail("--attach comes first, and an agent's name next: `bili --attach ID claude`.")
     if context.invoked_subcommand is None:
         proxy.start(port, host, config, passthrough, mitm_domain)

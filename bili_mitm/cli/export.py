@@ -1,4 +1,4 @@
-"""`bili export`, `bili import`, `bili show`, and the memory that `bili --attach` names."""
+"""`bili export`, `bili import`, `bili show`, and the conversations that `bili --attach` names."""
 
 import os
 import sys
@@ -20,6 +20,7 @@ from bili_mitm.export.document import Message
 from bili_mitm.export.forms import exported
 from bili_mitm.export.lookup import Shown, look_up
 from bili_mitm.export.markdown import caption
+from bili_mitm.projects import repository_of
 
 MOST_INDENTS = 20
 
@@ -67,14 +68,28 @@ def show(named: str | None, ref: str, *, raw: bool, as_json: bool) -> None:
         sys.stdout.buffer.write((as_bytes(text) if exact else terminal.plain(text).encode(errors="replace")) + b"\n")
 
 
-def memory(named: str) -> int:
-    """The newest branch of the conversation with this id, or of the one in this capsule file, which is imported."""
-    if not named:
-        raise BiliError("--attach needs the id of a conversation, or a capsule file.")
+def attached(named: list[str]) -> tuple[int, ...]:
+    """The newest branch of each conversation that `--attach` names."""
+    if not all(named):
+        raise BiliError("--attach needs `last`, the id of a conversation, or a capsule file.")
     with Archive(paths.data_dir()) as archive:
-        if os.sep in named or Path(named).is_file():
-            named = _imported(archive, Path(named).expanduser(), MAX_BYTES).conversation
-        return archive.ledger.head(named)
+        return tuple(dict.fromkeys(_head(archive, name) for name in named))
+
+
+def _head(archive: Archive, named: str) -> int:
+    """A capsule is imported first."""
+    if named == "last":
+        project = repository_of(str(Path.cwd()))
+        for last in archive.memory.recent(project, 1):
+            said = f"attached {last.conversation} ({last.agent}, {terminal.moment(last.updated)}): {last.title}"
+            print(terminal.plain(f"bili: {said}"), file=sys.stderr)
+            return last.branch
+        raise BiliError(
+            terminal.plain(f"{project} has no conversation to attach yet. `bili import` adds those from agents' logs.")
+        )
+    if os.sep in named or Path(named).is_file():
+        named = _imported(archive, Path(named).expanduser(), MAX_BYTES).conversation
+    return archive.ledger.head(named)
 
 
 def _imported(archive: Archive, file: Path, max_bytes: int) -> Merged:

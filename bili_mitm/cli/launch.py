@@ -32,7 +32,7 @@ class Prepared(NamedTuple):
     command: Command
 
 
-def launch(name: str, args: Sequence[str], memory: int | None, *, passthrough: bool) -> NoReturn:
+def launch(name: str, args: Sequence[str], attached: tuple[int, ...], *, passthrough: bool) -> NoReturn:
     if name == "run":
         name, *args = _command(args)
     kind, program = AGENTS.get(Path(name).name), shutil.which(name)
@@ -42,7 +42,7 @@ def launch(name: str, args: Sequence[str], memory: int | None, *, passthrough: b
         raise BiliError(f"cannot run `{name}`: it is neither an executable file nor a program on PATH")
     try:
         agent = (kind or partial(Program, Path(name).name))(args, os.environ, Path.cwd())
-        if agent.needs_proxy() and (prepared := _prepare(agent, memory, passthrough=passthrough)):
+        if agent.needs_proxy() and (prepared := _prepare(agent, attached, passthrough=passthrough)):
             child.exit_like(_run(agent, program, prepared))
         _say(*agent.warnings)
         child.replace_with([program, *args])
@@ -57,18 +57,18 @@ def _command(args: Sequence[str]) -> Sequence[str]:
     return command
 
 
-def _prepare(agent: Agent, memory: int | None, *, passthrough: bool) -> Prepared | None:
+def _prepare(agent: Agent, attached: tuple[int, ...], *, passthrough: bool) -> Prepared | None:
     """None if the agent is to run without bili, for the reason that is then among its warnings."""
     settings = structs.replace(config.load(), passthrough=True) if passthrough else config.load()
     if entry := exclusions.match(settings.exclude, [str(agent.project)]):
         agent.warnings.append(f"the config excludes {entry}, so {agent.title} runs without bili")
         return None
-    if settings.passthrough and memory:
+    if settings.passthrough and attached:
         agent.warnings.append(
             "with passthrough nothing is added to a request, so the model cannot reach what you attach"
         )
     try:
-        return _announce(agent, settings, memory, has_own_settings=passthrough or paths.config_file().exists())
+        return _announce(agent, settings, attached, has_own_settings=passthrough or paths.config_file().exists())
     except (OSError, BiliError) as error:
         if not _is_disk_full(error):
             raise
@@ -76,12 +76,12 @@ def _prepare(agent: Agent, memory: int | None, *, passthrough: bool) -> Prepared
     return None
 
 
-def _announce(agent: Agent, settings: config.Config, memory: int | None, *, has_own_settings: bool) -> Prepared:
+def _announce(agent: Agent, settings: config.Config, attached: tuple[int, ...], *, has_own_settings: bool) -> Prepared:
     network, own = Network.from_environment(agent.effective_env), settings if has_own_settings else None
     hosts, folder = opened_hosts([*settings.mitm.domains, *agent.cloud_hosts]), supervisor.new_folder()
     try:
         project, compacts, window = str(agent.project), agent.compacts(), agent.window()
-        announced = Launch(agent.name, project, os.getpid(), network, own, memory, compacts, window, str(folder))
+        announced = Launch(agent.name, project, os.getpid(), network, own, attached, compacts, window, str(folder))
         announced = structs.replace(announced, cloud_hosts=agent.cloud_hosts, aws=AwsSetup.of(agent))
         lease = Lease(announced, settings.port, hosts)
         stored = supervisor.Stored(str(folder), lease.id, lease.port, announced, *agent.session_files())

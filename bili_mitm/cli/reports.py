@@ -8,26 +8,30 @@ from pathlib import Path
 from bili_mitm import paths
 from bili_mitm.archive import Archive
 from bili_mitm.archive.ledger import Summary
+from bili_mitm.archive.selection import Selection
 from bili_mitm.cli import enclosing, tables, terminal
 from bili_mitm.errors import BiliError
 
 PROJECT_WIDTH = 20
 
 
-def sessions(limit: int, *, as_json: bool) -> None:
+def sessions(limit: int, selection: Selection, *, as_json: bool) -> None:
     with Archive(paths.data_dir()) as archive:
-        found = archive.ledger.conversations(limit + 1)
+        found = archive.ledger.conversations(limit + 1, selection=selection)
     found, more = found[:limit], len(found) > limit
     if as_json:
         listed = [asdict(row) | {"updated": terminal.timestamp(row.updated)} for row in found]
         terminal.print_json({"conversations": listed, "more": more})
+        return
+    if not found and selection:
+        print("No conversation matches. `bili sessions` with no filter lists them all.")
         return
     if not found:
         print("No conversations yet. Put `bili` before your agent's command to start one: `bili claude`.")
         return
     names, figures = ("id", "last used", "agent", "project"), ("items", "blocks", "history", "view")
     spare = ("items", "blocks", "view", "history", "agent", "last used")
-    tables.table(names, figures, map(_row, found), "first prompt", spare)
+    tables.table(names, figures, map(_row, found), "title", spare)
     if more:
         sys.stdout.flush()
         print("There are older ones. --limit lists more.", file=sys.stderr)
@@ -35,10 +39,11 @@ def sessions(limit: int, *, as_json: bool) -> None:
 
 def _row(row: Summary) -> tuple[object, ...]:
     agent = f"{row.agent} (sub)" if row.subagent else row.agent
-    project = tables.cut(terminal.folder(row.project), PROJECT_WIDTH)
+    project = tables.cut(terminal.folder(row.repository), PROJECT_WIDTH)
+    title = f"(fork of {row.fork_of}) {row.title}" if row.fork_of and not row.subagent else row.title
     # An imported conversation has made no request here.
     sizes = (terminal.tokens(size) if size else "-" for size in (row.history_tokens, row.view_tokens))
-    return row.id, terminal.moment(row.updated), agent, project, row.items, row.blocks, *sizes, row.title
+    return row.id, terminal.moment(row.updated), agent, project, row.items, row.blocks, *sizes, title
 
 
 def compact(named: str | None, instructions: str) -> None:

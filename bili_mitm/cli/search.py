@@ -12,8 +12,10 @@ from bili_mitm.search.corpus import Address, Filter
 from bili_mitm.search.finder import Hit, Search
 
 
-def run(query: str, limit: int, session: str | None, role: str, tool: str, *, as_json: bool) -> None:
-    if role and role not in ROLES:
+def run(query: str, limit: int, session: str | None, only: Filter, *, as_json: bool) -> None:
+    if session and only.selection:
+        raise BiliError("--session names one conversation, so it takes no --project, --agent, --since or --until.")
+    if only.role and only.role not in ROLES:
         raise BiliError(f"--role is one of {', '.join(ROLES)}.")
     with Archive(paths.data_dir()) as archive:
         lineage = archive.store.lineage(archive.ledger.head(session)) if session else None
@@ -21,7 +23,7 @@ def run(query: str, limit: int, session: str | None, role: str, tool: str, *, as
         if search.index_some(lineage):
             with progress.working("Indexing what is new"):
                 search.catch_up(lineage)
-        hits = search.find(query, limit, lineage, Filter(role, tool))
+        hits = search.find(query, limit, lineage, only)
     if as_json:
         terminal.print_json({"hits": [public(hit) for hit in hits]})
     if not hits:

@@ -50,6 +50,7 @@ class Branch:
     calibration: Calibration = field(default_factory=Calibration)
     accepted: Layout | None = None  # the last layout that the provider took
     setting: Setting | None = None
+    recalls_by_default: bool = False  # the config of its last request turns project memory on
     keys: list[int] = field(init=False)
 
     def __post_init__(self) -> None:

@@ -11,7 +11,7 @@ from bili_mitm.conversations.matching import Match
 from bili_mitm.conversations.outlines import Outliner
 from bili_mitm.conversations.replies import Echo, find_echo, reply_spans, rounds_of
 from bili_mitm.folding.layout import Layout
-from bili_mitm.items import Kind, Outline
+from bili_mitm.items import Outline
 from bili_mitm.wires.base import Purpose, Request, Wire
 
 
@@ -61,6 +61,8 @@ class Intake:
             span = range(len(branch.entries), len(self.outlines))
             new, replayable = self._append(branch, span, echo, moment)
             archive.store.touch(branch.id, new[-1].chain if new else branch.tip, clock, moment)
+            if any(self.outlines[at].prompt for at in span) and not archive.store.about(branch.conversation).title:
+                archive.store.set_title(branch.conversation, self._title())  # it opened with only a wrapper
             if self.request.parent_hint:
                 self._note_delegation(branch, new, agent)
         # Only now that it is committed does memory change.
@@ -137,11 +139,9 @@ class Intake:
         return not self.branches.archive.store.in_first_request(match.branch.entries[match.shared - 1].chain)
 
     def _title(self) -> str:
-        for raw, outline in zip(self.request.items, self.outlines, strict=True):
-            if outline.prompt:
-                prompt = self.wire.item(raw).of(Kind.PROMPT)[-1].text
-                return printable.title(self.branches.archive.database.denylist.clean(prompt))  # before it is cut
-        return ""
+        clean = self.branches.archive.database.denylist.clean_json  # before a secret is cut in two
+        prompts = (raw for raw, outline in zip(self.request.items, self.outlines, strict=True) if outline.prompt)
+        return printable.title_among(self.wire.item(clean(raw)) for raw in prompts)
 
     def _append(self, branch: Branch, span: range, echo: Echo | None, moment: Moment) -> tuple[list[Entry], bool]:
         """Store some of the request's items after the branch's, and say whether its hidden rounds can be replayed."""

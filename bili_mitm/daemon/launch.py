@@ -94,7 +94,7 @@ class Launch(Struct, frozen=True):
     pid: int  # of the launcher: the launch is over when this process is gone
     network: Network
     config: Config | None = None  # None: the user has no config file, so the proxy's own settings apply
-    memory: int | None = None  # the archive's branch that new conversations can search and open
+    attached: tuple[int, ...] = ()  # the archive's branches that new conversations can search and open
     compacts: bool = True  # False: the user has switched the agent's own compaction off
     window: int = 0  # the one that the user has told the agent to assume, in place of its model's
     folder: str = ""  # a launcher's private one, from which a supervisor can take the launch over

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -13,6 +13,7 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from bili_mitm.accounting.accounts import Account
 from bili_mitm.archive import Archive
+from bili_mitm.archive.store import Entry
 from bili_mitm.config import Config
 from bili_mitm.conversations import attachments, identity, transcripts
 from bili_mitm.conversations.branches import Branch, Branches
@@ -20,19 +21,19 @@ from bili_mitm.conversations.history import StoredHistory
 from bili_mitm.conversations.intake import Intake
 from bili_mitm.conversations.matching import Match
 from bili_mitm.conversations.outlines import Outliner
-from bili_mitm.engine import planning
 from bili_mitm.engine.attempt import Attempt, BranchState, Snapshot
 from bili_mitm.engine.compact import CHARS_PER_TOKEN_OF_WINDOW
+from bili_mitm.engine.introduction import Introduction
 from bili_mitm.engine.runner import Runner
 from bili_mitm.engine.toolbox import Toolbox
 from bili_mitm.engine.turn import Turn, failure
 from bili_mitm.errors import BiliError
 from bili_mitm.folding import evidence
-from bili_mitm.folding.layout import Aside, Layout, Patch
+from bili_mitm.folding.layout import Layout, Patch
 from bili_mitm.folding.patches import with_patches
 from bili_mitm.folding.shape import Shape
 from bili_mitm.folding.transcript import transcript
-from bili_mitm.items import Answer, Item, estimate_tokens
+from bili_mitm.items import Answer, Item
 from bili_mitm.models import budgets, clouds, counting
 from bili_mitm.models.calibration import Calibration
 from bili_mitm.models.facts import agent_window
@@ -52,7 +53,7 @@ class Origin:
     config: Config
     agent: str = ""
     project: str = ""
-    memory: int | None = None  # the branch that is attached to the launch
+    attached: Sequence[int] = ()  # the branches that the user has attached to the launch
     window: int = 0  # the agent's own, where its launcher knows it
     replayed_at: float | None = None  # the time in a log that is being replayed, which enters nothing in the ledger
 
@@ -134,7 +135,7 @@ class Engine:
             match = transcripts.source(self.branches, wire, request)
         else:
             match = identity.find(self.branches, wire, request, outlines, origin.project)
-        match = match or attachments.attached(self.branches, request, origin.memory)
+        match = match or attachments.continued(self.branches, request, origin.attached)
         return Intake(self.branches, self.outliner, wire, request, outlines, match)
 
     def _unstored(self, intake: Intake, origin: Origin) -> Snapshot:
@@ -168,6 +169,7 @@ class Engine:
         if match and intake.shared and branch is not match.branch:
             branch.accepted = snapshot.layout
         branch.clock, branch.calibration = now, snapshot.calibration
+        branch.recalls_by_default = origin.config.memory == "project"
         order = archive.views.order(branch.conversation) if request.purpose is Purpose.TURN else None
         next_block = archive.store.next_block(branch.conversation)
         snapshot = replace(
@@ -176,25 +178,29 @@ class Engine:
             branch=BranchState(branch.id, branch.conversation, branch.version, next_block, branch.accepted, order),
             cold=lapsed or last_model not in ("", request.model),
             rewrites_start=rewrites_start,
-            problems=tuple(attachments.problems(self.branches, request, branch.id, origin.memory)),
+            problems=tuple(attachments.problems(self.branches, request, branch.id, origin.attached)),
         )
-        layout = self._first_layout(Attempt.first(snapshot), match, witnessed=witnessed)
+        layout = self._first_layout(Attempt.first(snapshot), match, origin, witnessed=witnessed)
         return replace(snapshot, layout=layout), branch
 
-    def _first_layout(self, attempt: Attempt, match: Match | None, *, witnessed: bool) -> Layout:
+    def _first_layout(self, attempt: Attempt, match: Match | None, origin: Origin, *, witnessed: bool) -> Layout:
         """The layout that planning starts from. `witnessed` is whether bili saw every reply come about."""
         snapshot, layout = attempt.snapshot, attempt.layout
         if isinstance(match, transcripts.Source):
             layout = self._with_view_for_transcript(attempt, match)
-        elif match and not match.shared and not snapshot.rewrites_start:  # it has a past that it does not show
-            advice = planning.retrieval_help(snapshot.request, planning.retrieval_tools(attempt))
-            text = attachments.notice(self.branches, match, advice)
-            first_prompt = next((at for at, outline in enumerate(snapshot.outlines) if outline.prompt), 0)
-            layout = structs.replace(layout, asides=(Aside(first_prompt - 1, text, estimate_tokens(text)),))
+        elif not (match and match.shared) and not snapshot.rewrites_start:
+            introduction = Introduction(self.archive, attempt, self._interruptible)
+            asides = introduction.asides(match, origin.attached, recalls_by_default=origin.config.memory == "project")
+            layout = structs.replace(layout, asides=asides)
         # The thinking so far was signed for a prompt that bili had no part in, or that has lost a secret since.
         if layout.redacted or (not witnessed and (layout.alters or snapshot.request.mcp_call)):
             return attempt.rebound(structs.replace(layout, redacted=False)).layout
         return layout
+
+    def _interruptible(self, entries: list[Entry], wire: str) -> StoredHistory:
+        history = InterruptibleHistory(entries, WIRES[wire], self.archive, self.outliner)
+        history.give_way = self._give_way
+        return history
 
     def _with_view_for_transcript(self, attempt: Attempt, source: transcripts.Source) -> Layout:
         """The layout with the branch's view in place of a transcript of it that is over the limit."""

@@ -116,9 +116,13 @@ def guide(attempt: Attempt) -> str:
     return wording.text("guide", retrieval=retrieval_help(attempt.snapshot.request, retrieval_tools(attempt)))
 
 
+def written_call(request: Request, tool: str, arguments: str) -> str:
+    """A call to one of bili's tools, as this request's model must write it."""
+    return (request.mcp_call or "{tool}({arguments})").format(tool=tool, arguments=arguments)
+
+
 def retrieval_help(request: Request, tools: Collection[str]) -> str:
-    form = request.mcp_call or "{tool}({arguments})"
-    match [form.format(tool=name, arguments=example) for name, example in EXAMPLES.items() if name in tools]:
+    match [written_call(request, name, example) for name, example in EXAMPLES.items() if name in tools]:
         case [search, opening]:
             return wording.text("retrieval", search=search, open=opening)
         case [call]:

@@ -27,7 +27,7 @@ class Toolbox:
 
     def __init__(self, branches: Branches, outliner: Outliner, give_way: Callable[[], None]) -> None:
         self.archive, self.branches, self.outliner = branches.archive, branches, outliner
-        self.search, self._give_way = Search.of(branches.archive), give_way
+        self.search, self._give_way = Search(self.archive.database, self.archive.views, give_way), give_way
 
     def run(
         self, branch: Branch, shape: Shape, setting: Setting, name: str, arguments: Any
@@ -38,7 +38,8 @@ class Toolbox:
         while name == "search_context" and self.search.index_some(lineage):  # never another conversation's text
             self._give_way()
         context = replace(setting.context, next_block=store.next_block(branch.conversation))
-        scope = Scope(self.archive, lineage, shape, setting.budget, context, asked.append, self.search)
+        project = self.archive.memory.recalled_by(branch.conversation, by_default=branch.recalls_by_default)
+        scope = Scope(self.archive, lineage, shape, setting.budget, context, asked.append, self.search, project)
         return dispatch.run(scope, name, arguments), asked[-1] if asked else None
 
     def carries(self, branch: int) -> bool:

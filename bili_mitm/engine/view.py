@@ -42,7 +42,8 @@ class View:
         yield range(start, len(self.items))
 
     def _asides(self, at: int) -> list[str]:
-        return [aside.text for aside in self.layout.asides if aside.at == at]
+        asides = (aside for aside in self.layout.asides if aside.at == at)
+        return [piece for aside in asides for piece in (aside.text, Quoted(aside.quotes)) if piece]
 
     def live(self, section: range) -> Iterator[tuple[int | None, Raw | str]]:
         """Each piece with its position in the history. A hidden round or an aside has none."""

@@ -11,10 +11,10 @@ from sqlalchemy import delete, or_, select, update
 from sqlalchemy.exc import DBAPIError
 
 from bili_mitm.archive import Archive, schema, space, sqlite
-from bili_mitm.archive.schema import FORGOTTEN, branches, conversations, delegations, entries, layouts
+from bili_mitm.archive.schema import FORGOTTEN, attachments, branches, conversations, delegations, entries, layouts
 from bili_mitm.archive.sqlite import among
 from bili_mitm.errors import ArchiveError
-from bili_mitm.forgetting import garbage
+from bili_mitm.forgetting import garbage, mentions, tombstones
 from bili_mitm.forgetting.plans import Plan
 
 UNFINISHED = (
@@ -32,6 +32,8 @@ def carry_out(archive: Archive, planned: Callable[[], Plan]) -> Plan:
     with erasing(archive) as begin:
         while (plan := planned()).losses:
             begin()
+            tombstones.add(archive, plan.conversations if plan.named else ())
+            mentions.remove(archive, plan.conversations)
             with archive.writing():
                 if _holds(archive, plan):
                     _unlink(archive, plan)
@@ -73,6 +75,7 @@ def _unlink(archive: Archive, plan: Plan) -> None:
     lost = [branch for branch in own if branch not in plan.kept]
     for branch, reach in sorted(plan.kept.items()):
         _leave_remnant(archive, branch, reach)
+    run(delete(attachments).where(or_(among(attachments.c.branch, lost), among(attachments.c.attached, own))))
     run(delete(schema.handoffs).where(among(schema.handoffs.c.branch, own)))
     for table in (schema.continuations, schema.orders, schema.usage):
         run(delete(table).where(among(table.c.conversation, names)))
@@ -84,7 +87,11 @@ def _unlink(archive: Archive, plan: Plan) -> None:
             or_(among(delegations.c.parent, lost), among(delegations.c.subagent, gone | plan.named))
         )
     )
-    run(update(conversations).where(among(conversations.c.id, remnants)).values(title="", project=""))
+    run(
+        update(conversations)
+        .where(among(conversations.c.id, remnants))
+        .values(title="", project="", repository="", log="")
+    )
     run(delete(conversations).where(among(conversations.c.id, gone)))
 
 

@@ -130,7 +130,12 @@ class Redaction:
         for row in self._rows(handoffs):
             if (ending := self._change(row.branch in self._exposed)(row.ending)) != row.ending:
                 yield partial(self._shorten_handoff, row.id, longest_stretch(ending))
-        texts = [(conversations.c.title, "id"), (conversations.c.project, ""), (orders.c.instructions, "conversation")]
+        texts = [
+            (conversations.c.title, "id"),
+            (conversations.c.project, ""),
+            (conversations.c.repository, ""),
+            (orders.c.instructions, "conversation"),
+        ]
         for column, owner in texts:
             for row in self.run(select(column.table)).mappings().all():
                 if (text := self._change(row.get(owner) in names)(row[column])) != row[column]:

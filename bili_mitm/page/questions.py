@@ -85,7 +85,7 @@ class Search(Question):
 
     def _holder(self, address: Address, successors: dict[str, str]) -> str:
         """The conversation to open a hit in. A fork reaches its parent's messages, even a forgotten parent's."""
-        if self.conversation and not address.subagent:
+        if self.conversation and not address.elsewhere:
             return self.conversation
         return successors.get(address.conversation, address.conversation)
 

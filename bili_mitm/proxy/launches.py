@@ -32,7 +32,7 @@ class Caller:
     agent: str = ""
     project: str = ""
     pid: int = 0
-    memory: int | None = None
+    attached: tuple[int, ...] = ()
     window: int = 0
     conversation: str = ""  # that of its latest turn, a subagent's aside: the one that a command in its shell means
     folder: str = ""  # its launcher's private one
@@ -61,7 +61,7 @@ class Launches:
             launch.agent,
             launch.project,
             launch.pid,
-            launch.memory,
+            launch.attached,
             launch.window,
             before.conversation,
             launch.folder,

@@ -106,7 +106,7 @@ async def _serve(
 def _in_use(launches: Launches, data_dir: Path) -> list[retention.InUse]:
     """Each archive, with what running agents need of it."""
     live = launches.live()
-    own = retention.InUse(str(data_dir), [c.conversation for c in live], [c.memory for c in live if c.memory])
+    own = retention.InUse(str(data_dir), [c.conversation for c in live], [b for c in live for b in c.attached])
     return [own, *(retention.InUse(str(access_tokens.folder(name))) for name in access_tokens.names())]
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
+from bili_mitm.archive.selection import Selection
 from bili_mitm.archive.store import Lineage
 from bili_mitm.archive.views import Views
 from bili_mitm.items import message_ref
@@ -40,6 +41,8 @@ class Filter:
     live: Collection[int] = ()  # the refs of the messages that the model sees whole
     visible: Visible = field(default_factory=Visible)  # what it sees of the others
     question: int = 0  # the ref of the request being worked on, whose words are no answer
+    project: str = ""  # a repository, whose memory is searched in place of the lineage
+    selection: Selection = field(default_factory=Selection)  # for a search of the whole archive
 
 
 class Address(NamedTuple):
@@ -50,10 +53,10 @@ class Address(NamedTuple):
     conversation: str
     ref: str  # of a message or a block
     time: float
-    subagent: bool  # of the conversation that was searched
+    elsewhere: bool  # outside the lineage that searched, as in a subagent
 
     def __str__(self) -> str:
-        return f"{self.ref}@{self.conversation}" if self.subagent else self.ref
+        return f"{self.ref}@{self.conversation}" if self.elsewhere else self.ref
 
 
 @dataclass
@@ -111,39 +114,49 @@ class ArchiveCorpus:
         return list(dict.fromkeys(found))
 
     def passage(self, key: int) -> Passage | None:
-        source, branch, ref = self._locate(key)
+        source, _, ref = self._locate(key)
         if source not in self._passages:
             self._passages[source] = list(self.index.passages(source)) if self._may_show(key) else []
         passage = next(islice(self._passages[source], number_of(key), None), None)
-        asks = passage and passage.voice is Voice.USER and branch in self._own and ref == self.only.question
+        asks = passage and passage.voice is Voice.USER and self._is_own(key) and ref == self.only.question
         return None if asks else passage
 
     def _may_show(self, key: int) -> bool:
-        source, branch, _ = self._locate(key)
+        source, _, _ = self._locate(key)
         if source > 0:  # one from a hidden round has no ref
             return bool(self.reach or self._entry(source, None, 0))
-        if branch not in self._own:
+        if not self._is_own(key):
             return True
         block, refs = self.index.block(source), self.only.refs
         current = block == self.views.block(self.lineage, block.number)  # neither rewritten nor left by a rewind
         return current and block.first_ref < refs.stop and refs.start <= block.last_ref
 
     def in_view(self, key: int, passage: Passage, focus: range) -> bool:
-        _, branch, ref = self._locate(key)
-        return (branch in self._own and ref in self.only.live) or self.only.visible.holds(passage, focus)
+        return (self._is_own(key) and self._locate(key)[2] in self.only.live) or self.only.visible.holds(passage, focus)
 
     def is_later(self, key: int, other: int) -> bool:
-        return self.address(key) > self.address(other)
+        """Imported conversations can share a sequence, and then their times decide."""
+        one, two = self.address(key), self.address(other)
+        return (
+            one > two if one.conversation == two.conversation else (one.sequence, one.time) > (two.sequence, two.time)
+        )
+
+    def _is_own(self, key: int) -> bool:
+        """A fork's parent goes on under refs that the fork uses for messages of its own."""
+        source, branch, ref = self._locate(key)
+        if branch is None or branch not in self._own:
+            return False
+        return (ref if source > 0 else self.index.block(source).newest_ref) <= self._own[branch]
 
     def address(self, key: int) -> Address:
         source, branch, ref = self._locate(key)
-        subagent = branch is not None and branch not in self._own
+        elsewhere = branch is not None and not self._is_own(key)
         if source > 0:
             sequence, conversation, ref, stored = self._entry(source, branch, ref)
-            return Address(sequence, ref, conversation, message_ref(ref), stored, subagent)
+            return Address(sequence, ref, conversation, message_ref(ref), stored, elsewhere)
         block = self.index.block(source)
         [(sequence, conversation, stored)] = self.index.database.rows(_BLOCK, {"source": source, "end": block.end})
-        return Address(sequence, block.last_ref, conversation, f"b{block.number}", stored, subagent)
+        return Address(sequence, block.last_ref, conversation, f"b{block.number}", stored, elsewhere)
 
     def _entry(self, source: int, branch: int | None, ref: int) -> Any:
         rows = self.index.database.rows(_ENTRY, {"source": source, "branch": branch, "ref": ref})

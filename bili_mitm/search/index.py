@@ -53,24 +53,19 @@ class Coverage:
     reach: Reach
     shards: Counter[int] = field(default_factory=Counter)  # the number of the reach's passages in each
     with_blocks: set[int] = field(default_factory=set)  # the shards that hold any of its blocks
-    _known: set[int] = field(default_factory=set)
-    _unchecked: list[int] = field(default_factory=list)
 
     def waiting(self, fulltext: FullText) -> list[Progress]:
         """The next sources to index. Once there are none, `shards` is complete."""
-        if len(self._known) != len(self.reach.places):
-            self._unchecked += sorted(self.reach.places.keys() - self._known)
-            self._known = set(self.reach.places)
-        waiting: list[Progress] = []
-        while self._unchecked and not waiting:
-            for progress in fulltext.progress(self._unchecked[:SOURCES_AT_ONCE]):
+        unchecked, waiting = self.reach.new, list[Progress]()
+        while unchecked and not waiting:
+            for progress in fulltext.progress(unchecked[:SOURCES_AT_ONCE]):
                 if not progress.complete:
                     waiting.append(progress)
                 elif progress.shard:
                     self.shards[progress.shard] += progress.passages
                     if progress.source < 0:
                         self.with_blocks.add(progress.shard)
-            self._unchecked[:SOURCES_AT_ONCE] = [progress.source for progress in waiting]
+            unchecked[:SOURCES_AT_ONCE] = [progress.source for progress in waiting]
         return waiting
 
 

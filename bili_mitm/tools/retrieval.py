@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
-from bili_mitm import wording
+from bili_mitm import masking, wording
 from bili_mitm.folding.layout import Block
 from bili_mitm.items import Answer, Item, Kind, Part, message_ref
 from bili_mitm.tools import pdf, refs
@@ -40,6 +40,7 @@ class Piece(NamedTuple):
 class Message(NamedTuple):
     ref: str
     item: Item
+    masked: bool
 
 
 def decompress(scope: Scope, asked: Opening) -> Answer:
@@ -78,7 +79,7 @@ def messages(scope: Scope, target: Target, refs: range) -> Iterator[Message]:
         scope.archive.store.between(target.lineage, min(refs[0], refs[-1]), max(refs[0], refs[-1])) if refs else []
     )
     for entry in entries[:: refs.step]:
-        yield Message(message_ref(entry.ref) + target.suffix, scope.archive.store.item(entry.original))
+        yield Message(message_ref(entry.ref) + target.suffix, scope.archive.store.item(entry.original), target.masked)
 
 
 def originals(scope: Scope, target: Target, pick: Picker) -> Iterator[Piece]:
@@ -106,10 +107,10 @@ def calls_of(scope: Scope, target: Target) -> str:
     shown, room = [], scope.page // CALL_SHARE
     for message in messages(scope, target, target.refs):
         earlier = messages(scope, target, range(target.refs.start - 1, max(0, target.refs.start - FARTHEST_PAIR), -1))
-        for (ref, item), calls in paired(message.item.of(Kind.RESULT), earlier, Kind.CALL):
+        for (ref, item, masked), calls in paired(message.item.of(Kind.RESULT), earlier, Kind.CALL):
             texts = [f"{call.name} {call.text}" for call in calls]
             most = room // len(message.item.of(Kind.RESULT))
-            text = "\n".join(text[:most] + "…" * (len(text) > most) for text in texts)
+            text = "\n".join(excerpt(text, range(most), masked=masked) + "…" * (len(text) > most) for text in texts)
             shown.append(wording.quotation(ref, item.speaker, text))
     return "\n".join(reversed(shown))
 
@@ -127,6 +128,7 @@ def quotations(scope: Scope, message: Message, pick: Picker) -> Iterator[Piece]:
     """A message that is read whole comes with its images. Standing context goes last, so that a hit's line holds."""
     context = (part.text for part in message.item.of(Kind.CONTEXT))
     text = "\n".join(filter(None, [message.item.text, *context])) or "(no text)"
+    text = masking.mask(text) if message.masked and pick.pattern else text  # or patterns could spell a credential out
     yield from cut(scope, message, text, pick.spans(text))
     yield from (image(scope, message.ref, part) for part in message.item.parts if part.image and not pick)
 
@@ -145,7 +147,7 @@ def pdf_pages(scope: Scope, message: Message, part: Part, pick: Picker) -> Itera
             yield Piece(1, wording.text("pdf_unread", page=number))
             return
         text, scan = document.page(number)
-        text = text or "(no text)"
+        text = (masking.mask(text) if message.masked else text) or "(no text)"
         yield from cut(scope, message, text, pick.matches(text, range(len(text))), pdf_page=str(number))
         if scan and not pick.pattern:
             yield image(scope, message.ref, Part(Kind.MEDIA, image=scan, tokens=part.tokens // len(document)))
@@ -156,13 +158,18 @@ def cut(scope: Scope, message: Message, text: str, spans: Iterable[range], pdf_p
     line, counted = 1, 0
     for span in spans:
         for start in span[:: scope.page]:
-            piece = text[start : min(start + scope.page, span.stop)]
+            part = range(start, min(start + scope.page, span.stop))
             line, counted = line + text.count("\n", counted, start), start
             where: dict[str, str | int] = (
                 {"pdf_page": pdf_page} if pdf_page else {"page": start // scope.page + 1, "line": line}
             )
+            piece = excerpt(text, part, masked=message.masked)
             quotation = wording.quotation(message.ref, message.item.speaker, piece, **where)
-            yield Piece(min(len(piece) + wording.QUOTATION_CHARS, scope.page), quotation)
+            yield Piece(min(len(part) + wording.QUOTATION_CHARS, scope.page), quotation)
+
+
+def excerpt(text: str, span: range, *, masked: bool) -> str:
+    return masking.excerpt(text, span) if masked else text[span.start : span.stop]
 
 
 def image(scope: Scope, ref: str, part: Part) -> Piece:
@@ -177,7 +184,8 @@ def one_level(scope: Scope, target: Target, block: Block) -> Iterator[Piece]:
             yield from originals(scope, replace(target, refs=range(ref, source.first_ref)), everything)
             text = "\n".join(source.pieces)
             for start in range(0, len(text), scope.page):
-                yield Piece(len(piece := text[start : start + scope.page]), piece)
+                piece = excerpt(text, range(start, start + scope.page), masked=target.masked)
+                yield Piece(len(piece), piece)
             ref = source.last_ref + 1
     yield from originals(scope, replace(target, refs=range(ref, block.last_ref + 1)), everything)
 

@@ -28,6 +28,7 @@ class Scope:
     context: PlanContext
     adopt: Callable[[Layout], None]  # stores a new layout, which the model sees from its next request on
     search: Search
+    project: str = ""  # the repository whose memory it can search; empty where that is off
 
     @property
     def page(self) -> int:

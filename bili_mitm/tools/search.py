@@ -1,12 +1,15 @@
 """`search_context`: the passages that answer a query."""
 
+from dataclasses import replace
 from functools import lru_cache
 from math import inf
 
 from msgspec import Struct
 
 from bili_mitm import printable, wording
+from bili_mitm.conversations import recall
 from bili_mitm.conversations.history import StoredHistory
+from bili_mitm.folding.quoting import shortened
 from bili_mitm.folding.shape import Shape
 from bili_mitm.ranking.passages import ROLES
 from bili_mitm.ranking.visible import Visible
@@ -18,6 +21,8 @@ from bili_mitm.tools.scope import Scope, ToolError
 
 MOST_HITS = 15
 USUAL_HITS, USUAL_TOKENS = 12, 1900  # where the model gives no limit
+RECALLED_TOKENS = 1680  # the same in project memory, where each hit also names its conversation
+TITLE_CHARS = 40
 
 
 class Query(Struct):
@@ -26,17 +31,24 @@ class Query(Struct):
     role: str | None = None
     tool: str | None = None
     range: str | None = None
+    scope: str | None = None
 
 
 def search_context(scope: Scope, asked: Query) -> str:
-    limit, tokens = (min(max(asked.limit, 1), MOST_HITS), inf) if asked.limit else (USUAL_HITS, USUAL_TOKENS)
-    hits = scope.search.find(asked.query, limit, scope.lineage, filter_for(scope, asked), tokens)
+    wants_project = (asked.scope or "").strip().lower() == "project" and not asked.range
+    only = replace(filter_for(scope, asked), project=scope.project if wants_project else "")
+    usual = RECALLED_TOKENS if only.project else USUAL_TOKENS
+    limit, tokens = (min(max(asked.limit, 1), MOST_HITS), inf) if asked.limit else (USUAL_HITS, usual)
+    hits = scope.search.find(asked.query, limit, scope.lineage, only, tokens)
+    notes = [wording.text("memory_off")] if wants_project and not scope.project else []
     if not hits:
         filtered = ", or no filter" if asked.role or asked.tool or asked.range else ""
-        return f"<bili-results>Nothing matches. Try other or fewer words{filtered}.</bili-results>"
-    return "\n".join(
-        ["<bili-results>", *(quote(scope, hit) for hit in hits), wording.text("results"), "</bili-results>"]
-    )
+        wider = ', or scope "project"' if scope.project and not wants_project else ""
+        advice = " ".join([f"Try other or fewer words{filtered}{wider}.", *notes])
+        return f"<bili-results>Nothing matches. {advice}</bili-results>"
+    quotes = (quote(scope, hit, recalled=bool(only.project) and hit.address.elsewhere) for hit in hits)
+    advice = wording.text("recalled" if only.project else "results")
+    return "\n".join(["<bili-results>", *quotes, *notes, advice, "</bili-results>"])
 
 
 def filter_for(scope: Scope, asked: Query) -> Filter:
@@ -67,7 +79,8 @@ def _visible(texts: tuple[str, ...]) -> Visible:
     return Visible(filter(None, texts))
 
 
-def quote(scope: Scope, hit: Hit) -> str:
+def quote(scope: Scope, hit: Hit, *, recalled: bool) -> str:
+    about = scope.archive.store.about(hit.address.conversation) if recalled else None
     return wording.quotation(
         str(hit.address),
         hit.role,
@@ -76,6 +89,8 @@ def quote(scope: Scope, hit: Hit) -> str:
         line=hit.line,
         tool=hit.tool,
         time=printable.moment(hit.address.time),
+        agent=(about.agent or about.wire) if about else "",
+        title=shortened(recall.title(about.title), TITLE_CHARS).rstrip("… ") if about else "",
         in_view="yes" if hit.in_view else "",
         also=" ".join(map(str, hit.copies)),
         newer_than=" ".join(map(str, hit.newer_than)),

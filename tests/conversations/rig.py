@@ -55,13 +55,13 @@ class Agent:
         other.history = self.history[:length]
         return other
 
-    def request(self, reply=(), *, purpose=Purpose.TURN, history=None, complete=True, memory=None):
+    def request(self, reply=(), *, purpose=Purpose.TURN, history=None, complete=True, attached=()):
         """Send the history, and have the provider answer with these items."""
         self.client.history = self.history if history is None else history
         url, body = self.client.base + self.client.path(), json.dumps(self.client.body()).encode()
         parent = self.parent.session if self.parent else ""
         request = replace(self.wire.read(url, {}, body), hint=self.session, parent_hint=parent, purpose=purpose)
-        runner = self.rig.engine.begin(self.wire, request, Origin(url, {}, self.rig.config, "", self.project, memory))
+        runner = self.rig.engine.begin(self.wire, request, Origin(url, {}, self.rig.config, "", self.project, attached))
         self.sent = (runner.command.body or body).decode()
         raws = [json.dumps(item, separators=(",", ":")).encode() for item in reply]
         runner.handle(events.Accepted(), events.ReplyEnded(raws, complete=complete), events.Emitted())

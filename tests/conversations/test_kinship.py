@@ -16,7 +16,7 @@ def test_a_greeting_opens_nothing_of_another_session_not_even_what_was_attached_
     earlier = Agent(rig, wire)
     earlier.say("The password is hunter2swordfish.")
     first, second = (Agent(rig, wire, session=session, project=project) for project in ("/one", "/two"))
-    first.say("hi", GREETING, memory=earlier.branch)
+    first.say("hi", GREETING, attached=[earlier.branch])
     second.say("hi", GREETING)
     first.say("thanks", "You are welcome.")
     rig.restart()

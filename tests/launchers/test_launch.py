@@ -178,8 +178,8 @@ def test_on_a_full_disk_the_agent_runs_without_bili(machine, tmp_path, is_first)
     assert "the disk is full" in run.finish() and run.returncode == 0
 
 
-def test_a_second_attach_is_refused(machine):
-    assert "only once" in machine.start("--attach", "a", "--attach=b", "claude").finish()
+def test_every_attach_is_looked_up(machine):
+    assert "no conversation to attach" in machine.start("--attach", "last", "--attach=b", "claude").finish()
 
 
 def test_a_launch_loads_none_of_the_heavy_libraries():

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from bili_mitm.cli.commands import completions
-from bili_mitm.cli.commands.options import Conversation, Json, Yes
+from bili_mitm.cli.commands.options import AgentName, Conversation, Json, Project, Since, Until, Yes
 
 app = typer.Typer()
 
@@ -24,12 +24,17 @@ Session = Annotated[
 @app.command()
 def sessions(
     limit: Annotated[int, typer.Option(metavar="N", min=1, max=10**6, help="How many to list.")] = 30,
+    project: Project = "",
+    agent: AgentName = "",
+    since: Since = "",
+    until: Until = "",
     as_json: Json = False,
 ) -> None:
     """List the archived conversations, newest first."""
+    from bili_mitm.archive.selection import Selection
     from bili_mitm.cli import reports
 
-    reports.sessions(limit, as_json=as_json)
+    reports.sessions(limit, Selection.parse(project, agent, since, until), as_json=as_json)
 
 
 @app.command()
@@ -47,15 +52,22 @@ def search(
         ),
     ] = "",
     tool: Annotated[str, typer.Option(help="Only calls to this tool, and its results.")] = "",
+    project: Project = "",
+    agent: AgentName = "",
+    since: Since = "",
+    until: Until = "",
     as_json: Json = False,
 ) -> None:
     """Search every original and digest in the archive.
 
     It finds words, not synonyms. `bili show REF --session ID` prints the whole of a hit.
     """
+    from bili_mitm.archive.selection import Selection
     from bili_mitm.cli import search
+    from bili_mitm.search.corpus import Filter
 
-    search.run(" ".join(query), limit, session, role, tool, as_json=as_json)
+    only = Filter(role, tool, selection=Selection.parse(project, agent, since, until))
+    search.run(" ".join(query), limit, session, only, as_json=as_json)
 
 
 class Format(StrEnum):

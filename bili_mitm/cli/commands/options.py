@@ -23,4 +23,11 @@ Conversation = Annotated[
         autocompletion=completions.conversations,
     ),
 ]
+Project = Annotated[
+    str,
+    typer.Option(metavar="PATH|NAME", help="Only this project, with all its worktrees: a folder such as . or a name."),
+]
+AgentName = Annotated[str, typer.Option("--agent", metavar="NAME", help="Only this agent, such as claude.")]
+Since = Annotated[str, typer.Option(metavar="WHEN", help="From this date (2026-12-31) or age (12h, 30d, 8w).")]
+Until = Annotated[str, typer.Option(metavar="WHEN", help="Up to this date or age.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -72,7 +72,7 @@ class PluginLaunches:
         plugin = run.plugin if run else PLUGINS[name]([], os.environ, Path.home())
         agent, pid, project = plugin.agent, run.process.pid if run else 0, plugin.project if run else ""
         network = Network.from_environment(agent.effective_env)
-        launch = Launch(name, project, pid, network, _config(), None, agent.compacts(), agent.window())
+        launch = Launch(name, project, pid, network, _config(), (), agent.compacts(), agent.window())
         return Found(plugin, structs.replace(launch, aws=AwsSetup.of(agent) if run else None))
 
 

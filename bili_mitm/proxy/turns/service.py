@@ -9,16 +9,19 @@ from concurrent.futures import Future
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from aiohttp import ClientError, web
 from aiohttp.typedefs import Handler
 from mitmproxy import http
 from msgspec import DecodeError
 
+from bili_mitm import masking
 from bili_mitm.accounting import stats
 from bili_mitm.accounting.prices import provider_of
 from bili_mitm.archive import Archive
 from bili_mitm.config import Config
+from bili_mitm.conversations import recall
 from bili_mitm.daemon.launch import Tally
 from bili_mitm.engine import events, fail_open
 from bili_mitm.engine.fail_open import LastViews
@@ -26,6 +29,7 @@ from bili_mitm.engine.pipeline import Engine, Origin
 from bili_mitm.engine.turn import CANNOT_RUN
 from bili_mitm.errors import BiliError, cause
 from bili_mitm.models import catalog, clouds, counting
+from bili_mitm.proxy.access.excluded import PROJECT_HEADER
 from bili_mitm.proxy.launches import report, report_once
 from bili_mitm.proxy.transport.bodies import TooLarge
 from bili_mitm.proxy.transport.forwarding import ModelRequest, error_response, gather, pipe, whole_like
@@ -67,10 +71,15 @@ class Service:
         self._supervisor = EngineSupervisor(data_dir, count, self._worker, self._news.append)
         self._last_views = LastViews()
         # A branch's number means nothing in the archive that has replaced a damaged one.
-        self._memories: dict[int | None, Engine] = {}
+        self._attached_in: dict[tuple[int, ...], Engine] = {}
         self._calls = lru_cache(maxsize=1)(McpCalls)
         self._indexing: asyncio.Task[None] | None = None
-        self._worker.later(self._supervisor.engine)
+        self._worker.later(self._prepare)
+
+    def _prepare(self) -> None:
+        """Open the archive, and load what project memory needs before a request waits for it."""
+        if self._supervisor.engine().archive.memory.is_on_anywhere() or recall.is_on_by_default():
+            masking.load_in_background()
 
     def accept(self, request: ModelRequest) -> Handler:
         """The engine starts at once, while the request is still on its way to the handler."""
@@ -117,9 +126,10 @@ class Service:
         if read.purpose is Purpose.OTHER or not read.items:
             completed = engine.completed(wire, read) if read.continues else None
             return request.encoded(completed)
-        memory = caller.memory if self._memories.setdefault(caller.memory, engine) is engine else None
-        project = caller.project or (wire.folder(read) if caller.agent else "")
-        origin = Origin(request.url, request.headers, caller.config, caller.agent, project, memory, caller.window)
+        attached = caller.attached if self._attached_in.setdefault(caller.attached, engine) is engine else ()
+        named = unquote(request.headers.get(PROJECT_HEADER, "")).encode(errors="replace").decode()
+        project = named or caller.project or (wire.folder(read) if caller.agent else "")
+        origin = Origin(request.url, request.headers, caller.config, caller.agent, project, attached, caller.window)
         runner = engine.begin(wire, read, origin)
         if clouds.is_unnamed(read.model, caller.config.compress_for(request.url, read.model), request.url):
             report_once((self.total, caller.tally), unnamed_model(request.url, read.model))

@@ -1,0 +1,90 @@
+"""What project memory can reach: each conversation of one project as it now stands, with its subagents.
+
+It never leaves the project's own branches. So it has neither the attached past of one of them that lies in another
+project, nor what is left of a forgotten conversation for the sake of its forks.
+"""
+
+from bili_mitm.archive.memory import IS_CURRENT
+from bili_mitm.archive.schema import FORGOTTEN
+from bili_mitm.archive.store import Lineage, Store
+from bili_mitm.archive.subagents import subagents
+from bili_mitm.search.index import Coverage
+from bili_mitm.search.reach import EVERY_REF, Reach
+
+AT_ONCE = 8  # conversations or branches in one step
+_STATES = f"""
+SELECT branches.id, sequence, updated, tip FROM conversations CROSS JOIN branches ON conversation = conversations.id
+WHERE repository = ? AND updated != {FORGOTTEN} AND NOT side
+"""
+_HEADS = f"""
+SELECT branches.id FROM conversations CROSS JOIN branches ON conversation = conversations.id
+WHERE conversations.id = ? AND parent_hint = '' AND {IS_CURRENT} ORDER BY sequence DESC, branches.id DESC LIMIT 1
+"""
+# Those whose reach may change with a conversation's: any that go by its id or, for a subagent, by an ancestor's.
+_AFFECTED = """
+WITH RECURSIVE affected(id, hint, parent_hint) AS (
+    SELECT id, hint, parent_hint FROM conversations WHERE id = ? UNION
+    SELECT other.id, other.hint, other.parent_hint FROM affected CROSS JOIN conversations AS other
+    ON other.hint IN (affected.hint, affected.parent_hint) AND other.hint != ''
+) SELECT id FROM affected
+"""
+
+
+class ProjectReach:
+    """It is kept between searches, and reads again only the conversations that have changed."""
+
+    def __init__(self, store: Store, repository: str) -> None:
+        self.store, self.repository, self._rows = store, repository, store.database.rows
+        self.coverage = Coverage(Reach(store.database, EVERY_REF))
+        self._states: set[tuple[int, int, float, int]] = set()
+        self._owners: dict[int, str] = {}  # the conversation of each of the project's branches
+        self._families: dict[str, Lineage] = {}  # each conversation's branches, and those of its subagents
+        self._changed: set[str] = set()
+        self._stale: set[str] = set()
+        self._unread: set[int] = set()
+
+    def refresh(self) -> bool:
+        """Note what has changed since the last time. False if something was forgotten, which needs a new reach."""
+        states = set(self._rows(_STATES, (self.repository,)))
+        changed = {branch for branch, *_ in states - self._states}
+        if not changed.issuperset(branch for branch, *_ in self._states - states):
+            return False
+        self._states = states
+        self._owners |= self.store.owners(changed - self._owners.keys())
+        self._changed.update(filter(None, map(self._owners.get, changed)))
+        self.coverage.reach.read_blocks()
+        return True
+
+    def advance(self) -> bool:
+        """Take in a little of what has changed. Returns whether there was anything to do."""
+        if self._changed:
+            for conversation in _some(self._changed):
+                self._stale.update(other for (other,) in self._rows(_AFFECTED, (conversation,)))
+        elif self._stale:
+            for conversation in _some(self._stale):
+                self._families[conversation] = self._family(conversation)
+                self._unread.update(dict(self._families[conversation]))
+            if not self._stale:
+                self._unread |= self.coverage.reach.limit_to(b for family in self._families.values() for b in family)
+        elif self._unread:
+            self.coverage.reach.read(_some(self._unread))
+        else:
+            return False
+        return True
+
+    def _family(self, conversation: str) -> Lineage:
+        for (head,) in self._rows(_HEADS, (conversation,)):
+            if head in self._owners:
+                lineage = self.store.lineage(head)
+                family = [lineage, *subagents(self.store.database, lineage).values()]
+                return [(branch, limit) for own in family for branch, limit in own if branch in self._owners]
+        return []
+
+    def lineage_of(self, conversation: str) -> Lineage:
+        """Those of a conversation's branches that are within reach."""
+        limits = self.coverage.reach.limits.items()
+        return sorted(((b, limit) for b, limit in limits if self._owners[b] == conversation), reverse=True)
+
+
+def _some[T](waiting: set[T]) -> list[T]:
+    return [waiting.pop() for _ in range(min(AT_ONCE, len(waiting)))]
