@@ -66,7 +66,7 @@ def smaller(refused: Attempt, refusal: Refusal) -> Iterator[Attempt]:
         refused = refused.learning(window=target)
 
     # What is folded or cut must be within reach, so bili's tools are offered again even if they were once refused.
-    attempt = planning.planned(refused.under(structs.replace(refused.layout, wary=False)), pressed=True)
+    attempt = planning.planned(refused.under(structs.replace(refused.layout, degraded=False)), pressed=True)
     context = planning.plan_context(attempt, pressed=True)
     enough = limit or was * WORTH_TRYING
     if measure(attempt) <= enough:
@@ -122,10 +122,10 @@ def taken_back(refused: Attempt) -> Iterator[Attempt]:
     snapshot, layout = refused.snapshot, refused.layout
     accepted = snapshot.branch.accepted if snapshot.branch else None
     if accepted and not refused.rounds and not is_same_view(accepted, layout):
-        back = wary(refused, structs.replace(accepted, digests=snapshot.layout.digests))
+        back = degraded(refused, structs.replace(accepted, digests=snapshot.layout.digests))
         yield replace(back, remedy=f"went back to the last accepted view, {FROM_NOW_ON}")
     if refused.hidden and snapshot.history_size * refused.calibration.scale > refused.budget.window:
-        toolless = planning.offering(wary(refused, layout), ())
+        toolless = planning.offering(degraded(refused, layout), ())
         yield replace(toolless, cuts=refused.cuts, remedy="no longer adds its tools")
     yield original(refused)
 
@@ -138,7 +138,7 @@ def is_same_view(earlier: Layout, layout: Layout) -> bool:
 
 def original(refused: Attempt) -> Attempt:
     """The client's history, less any thinking that is bound to a view."""
-    branch, attempt = refused.snapshot.branch, wary(refused, Layout(thinking_from=refused.layout.thinking_from))
+    branch, attempt = refused.snapshot.branch, degraded(refused, Layout(thinking_from=refused.layout.thinking_from))
     if not (branch and branch.accepted) or branch.accepted.alters:
         attempt = attempt.rebound(attempt.layout)
     return replace(attempt, remedy=f"sent the original, {FROM_NOW_ON}")
@@ -146,10 +146,10 @@ def original(refused: Attempt) -> Attempt:
 
 def clients_own(refused: Attempt) -> Attempt:
     """The request byte for byte. It is the last resort, so that nothing fails through bili that works without it."""
-    return replace(wary(refused, Layout()), remedy=f"sent the request unchanged, {FROM_NOW_ON}")
+    return replace(degraded(refused, Layout()), remedy=f"sent the request unchanged, {FROM_NOW_ON}")
 
 
-def wary(refused: Attempt, layout: Layout) -> Attempt:
+def degraded(refused: Attempt, layout: Layout) -> Attempt:
     """An attempt with no hidden rounds and no cuts of this turn's, after which bili changes as little as it can."""
-    layout = structs.replace(layout, wary=True, refused_at=len(refused.snapshot.outlines))
+    layout = structs.replace(layout, degraded=True, refused_at=len(refused.snapshot.outlines))
     return Attempt(refused.snapshot, layout, refused.calibration, refused.next_block)

@@ -80,7 +80,7 @@ def available_tools(attempt: Attempt) -> tuple[str, ...]:
     request, layout = attempt.snapshot.request, attempt.layout
     if request.mcp_call or not request.takes_tools:
         return ()
-    if layout.wary:
+    if layout.degraded:
         return layout.tools
     unwanted = request.tools | ({"compress"} if attempt.budget.mode == "engine" else set())
     fitting = [name for name in MOST_NEEDED if name not in unwanted][: attempt.calibration.most_tools]

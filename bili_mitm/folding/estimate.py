@@ -119,4 +119,4 @@ def worth_an_hour(shape: Shape, budget: Budget) -> bool:
     settled = shape.preamble + sum(block.tokens for block in shape.layout.blocks)
     saved = shape.folded_tokens + shape.preamble - settled - shape.layout.working_tokens
     premium = settled * (HOUR_WRITE_PRICE - budget.write_price)
-    return not shape.layout.wary and 0 < premium <= saved * budget.write_price
+    return not shape.layout.degraded and 0 < premium <= saved * budget.write_price

@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 from functools import cached_property
 from typing import Protocol
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from bili_mitm.items import Item, Outline, Quoted, estimate_tokens
 
@@ -209,10 +209,11 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     nudged_at: int = 0  # the length of the history at the last nudge, until the model next folds
     tools: tuple[str, ...] = ()  # those that bili adds; with any, it also replays its hidden rounds
     settled_for_an_hour: bool = False  # have the provider cache all up to the last block for an hour
-    refused_at: int = 0  # the length of the history when it became wary
+    refused_at: int = 0  # the length of the history when it became degraded
     overstated_at: int = 0  # the history's bytes when the agent was last given a usage that should make it compact
     redacted: bool = False  # a secret was removed from the view, so thinking that is bound to it must go
-    wary: bool = False  # the provider refused a view: add no tools, and fold only what must be
+    # The provider refused a view: add no tools, and fold only what must be.
+    degraded: bool = field(default=False, name="wary")  # the name that archives store it under
 
     @property
     def alters(self) -> bool:

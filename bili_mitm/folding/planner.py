@@ -14,7 +14,7 @@ from bili_mitm.folding.shape import Shape
 from bili_mitm.folding.working_set import working_set
 
 MOST_BLOCKS = 48
-WARY_FOR = 20  # items
+DEGRADED_FOR = 20  # items
 PRESSURE = 0.8  # of the limit: the last chance for a digest before a fold is forced
 OVERDUE = 2  # times the usual patience: how long a fold waits for a digest that does not come
 UNSEEN = 1500  # tokens: a digest still serves for a fold that takes so much more than its writer saw
@@ -42,8 +42,8 @@ class PlanContext:
 def plan(shape: Shape, budget: Budget, context: PlanContext) -> Layout:
     """The layout for a request: the last one, unless a fold or a nudge is due."""
     before = shape.layout
-    if before.wary and shape.size > budget.limit and len(shape.history) >= before.refused_at + WARY_FOR:
-        shape = shape.under(structs.replace(before, wary=False))  # the refusal may have had another cause
+    if before.degraded and shape.size > budget.limit and len(shape.history) >= before.refused_at + DEGRADED_FOR:
+        shape = shape.under(structs.replace(before, degraded=False))  # the refusal may have had another cause
     if any(not block.seen_ref for block in before.blocks):  # archive format 1 had tools' output in the user's role
         shape = tidy(distilled(shape, shape.opening, budget, context), budget, context)
     estimate = estimated(shape, budget, context)
@@ -65,7 +65,7 @@ def estimated(shape: Shape, budget: Budget, context: PlanContext) -> FoldEstimat
 def due(shape: Shape, budget: Budget, context: PlanContext, estimate: FoldEstimate) -> bool:
     if context.pressed or shape.size > budget.ceiling:
         return estimate.gain > 0
-    if shape.layout.wary or context.only_if_needed:
+    if shape.layout.degraded or context.only_if_needed:
         return False
     if shape.size > budget.folds_above:
         gets_under = shape.size - estimate.gain <= budget.folds_above * WELL_UNDER
@@ -84,7 +84,7 @@ def due(shape: Shape, budget: Budget, context: PlanContext, estimate: FoldEstima
 def ripe(shape: Shape, budget: Budget, estimate: FoldEstimate) -> bool:
     """Whether a fold on a warm cache pays, or will soon be forced, so that it is time for its digest."""
     room = budget.folds_above * PRESSURE
-    return estimate.pays(cold=False) or shape.size - estimate.gain < room * WELL_UNDER < room < shape.size
+    return estimate.pays(cold=False) or (shape.size > room and shape.size - estimate.gain < room * WELL_UNDER)
 
 
 def is_digested(shape: Shape, budget: Budget) -> bool:
@@ -97,7 +97,7 @@ def worth_a_nudge(
     shape: Shape, budget: Budget, context: PlanContext, estimate: FoldEstimate
 ) -> tuple[range, int] | None:
     """The range to nudge the model about. In hybrid mode that puts off, by a step, a fold that is due."""
-    if budget.mode == "engine" or not context.compress_call or shape.layout.wary or context.pressed:
+    if budget.mode == "engine" or not context.compress_call or shape.layout.degraded or context.pressed:
         return None
     if shape.size > budget.folds_above:
         return None

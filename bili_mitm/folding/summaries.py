@@ -35,7 +35,7 @@ class SummaryRequest:
 def wanted(shape: Shape, budget: Budget, context: PlanContext, *, ends_turn: bool) -> SummaryRequest | None:
     """What to ask once the reply to this view is complete. `ends_turn` is whether that reply calls no tool."""
     layout = shape.layout
-    may_fold = context.optional_folds and not (layout.wary or context.only_if_needed)
+    may_fold = context.optional_folds and not (layout.degraded or context.only_if_needed)
     if not (context.summarises and budget.mode == "hybrid" and may_fold) or planner.is_digested(shape, budget):
         return None
     if not (ends_turn or context.summarises_in_loop):

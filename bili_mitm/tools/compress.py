@@ -63,7 +63,7 @@ def fold_one(scope: Scope, shape: Shape, asked: dict[str, Any]) -> Shape:
 
 
 def compress(scope: Scope, arguments: Any) -> str:
-    if scope.budget.mode == "engine" or scope.shape.layout.wary:
+    if scope.budget.mode == "engine" or scope.shape.layout.degraded:
         raise ToolError("bili folds this conversation by itself, so there is no need. Go on with your work.")
     asked, shape, report = ranges_in(arguments), scope.shape, []
     if not 0 < len(asked) <= MOST_RANGES:
