@@ -8,10 +8,11 @@ import pytest
 
 from bili_mitm.simulator import AwsKey, Failure, Reply, Simulator
 from tests.agents.dialects import Claude, OpenCode, Pi
-from tests.agents.harness import WINDOW, Agent
+from tests.agents.harness import MORE_PROGRAMS, WINDOW, Agent
 from tests.agents.session import FACT, FOLDED, LOGS, TASK, Session
 
 pytestmark = pytest.mark.agents
+SLOW = pytest.mark.skipif(not MORE_PROGRAMS["opencode"].exists(), reason="slow, so it runs with the further agents")
 
 KEYS = {"ASIAFIRSTDUMMY": AwsKey("first-dummy-secret", "first-token"), "ASIANEXTDUMMY": AwsKey("next-secret", "token")}
 AWS = {"AWS_REGION": "eu-west-1", "AWS_EC2_METADATA_DISABLED": "true"}
@@ -115,6 +116,7 @@ def test_claude_code_on_bedrock_goes_on_with_a_new_key_when_its_first_expires(st
     assert not any(text.encode() in kept for text in ("first-dummy-secret", "first-token", "next-secret"))
 
 
+@SLOW
 @pytest.mark.parametrize(
     ("env", "endpoint"),
     [

@@ -79,6 +79,18 @@ def test_the_last_block_gets_a_breakpoint_that_lasts_as_long_as_the_model_allows
     assert strict.prompts[-1].cached_tokens > 2000
 
 
+@pytest.mark.parametrize("kind", [Bedrock, Converse])
+def test_usage_can_be_overstated_in_the_binary_stream(strict, kind):
+    client = begun(kind, strict.url)
+    wire, response = read(client)[0], client.post()
+    reply = wire.read_reply(response.content)
+
+    raised = wire.framing.rewritten(response.content, lambda event: reply.overstated(event, 368_000))
+
+    usage = wire.read_reply(raised).usage
+    assert reply.usage.input == strict.prompts[-1].tokens and usage.input + usage.output == 368_000
+
+
 def test_a_converse_message_reads_as_the_same_messages_one():
     keyed = [
         {"toolResult": {"toolUseId": "a", "status": "error", "content": [{"json": {"exit": 1}}]}},

@@ -8,7 +8,7 @@ from bili_mitm.accounting.accounts import Account
 from bili_mitm.engine.pipeline import Engine
 from bili_mitm.proxy.transport import bodies
 from bili_mitm.proxy.transport.forwarding import ModelRequest
-from bili_mitm.wires.base import Usage
+from bili_mitm.wires.base import Purpose, Usage
 from bili_mitm.wires.splitter import Splitter
 
 CONVERSATION = "passthrough"  # what `bili stats` lists all such requests under
@@ -38,6 +38,8 @@ class Observed:
         """Put the reply's bill in the ledger, where it is also the baseline's."""
         request = replace(self.request, body=bytes(self.sent.data))
         wire, read = request.read(Splitter())
+        if read.purpose is Purpose.COUNT or not (read.items or read.continues):  # its reply is of another shape
+            return Usage()
         answer = bodies.decoded(bytes(self.received.data), response.headers.get("content-encoding", "").lower())
         usage = wire.read_reply(answer).usage
         if usage.input:

@@ -12,16 +12,41 @@ STOPPED = ("max_tokens", "model_context_window_exceeded", "refusal", "server_tim
 
 
 @dataclass
-class AnthropicReply(Reply):
+class BlockReply(Reply):
+    """A reply of numbered blocks. The joined reply numbers them anew, without the hidden calls."""
+
     shown: list[Json] = field(default_factory=list)  # the blocks that the client gets, of all rounds
 
     def begin(self) -> None:
         super().begin()
         self.blocks: dict[int, Json] = {}
         self.places: dict[int, int] = {}  # a block's index in this round, and in the joined reply
+        self.held: list[Json] = []  # the events that end this round
+
+    def _place(self, index: int, block: Json, call_id: str = "", tool: str = "") -> None:
+        """Take in a block as it opens. The last two arguments are for a call."""
+        self.blocks[index] = dict(block)
+        if call_id:
+            self.call_ids.append(call_id)
+        if tool in self.hidden:
+            self.concealing = True
+        else:
+            self.places[index] = len(self.shown)
+            self.shown.append(block)
+
+    def _renumbered(self, event: Json, key: str) -> Json | None:
+        """What the client gets for an event about a block, whose index is under this key."""
+        place = self.places.get(event[key])
+        if not self.joining or place == event[key]:
+            return event
+        return None if place is None else event | {key: place}
+
+
+class AnthropicReply(BlockReply):
+    def begin(self) -> None:
+        super().begin()
         self.reported: Json = {}
         self.first_pass = 0  # the input that a stream reported as it began
-        self.held: list[Json] = []
 
     def event(self, event: Json) -> Json | None:
         match event.get("type"):
@@ -34,12 +59,7 @@ class AnthropicReply(Reply):
                     self._open(event["index"], event["content_block"])
                 elif kind == "content_block_delta":
                     extend(self.blocks[event["index"]], event["delta"])
-                if not self.joining:
-                    return event
-                place = self.places.get(event["index"])
-                if place is None:
-                    return None
-                return event if place == event["index"] else event | {"index": place}
+                return self._renumbered(event, "index")
             case "message_delta" | "message_stop" as kind:
                 self._count(event.get("usage"))
                 self.truncated |= event.get("delta", {}).get("stop_reason") in STOPPED
@@ -76,14 +96,7 @@ class AnthropicReply(Reply):
         return event | {"usage": self.reported | {"cache_read_input_tokens": read}}
 
     def _open(self, index: int, block: Json) -> None:
-        self.blocks[index] = dict(block)
-        if block["type"] == "tool_use":
-            self.call_ids.append(block["id"])
-        if block["type"] == "tool_use" and block["name"] in self.hidden:
-            self.concealing = True
-        else:
-            self.places[index] = len(self.shown)
-            self.shown.append(block)
+        self._place(index, block, *((block["id"], block["name"]) if block["type"] == "tool_use" else ()))
 
     def _ended(self, ending: Json) -> Json:
         if results := ending.get("safeguard_results"):

@@ -3,27 +3,21 @@
 import json
 from base64 import b64decode, b64encode
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 from bili_mitm.wires import rawjson
-from bili_mitm.wires.base import Reply, Usage
+from bili_mitm.wires.anthropic.reply import BlockReply
+from bili_mitm.wires.base import Usage
 from bili_mitm.wires.rawjson import Json
 
 FINISHED = ("end_turn", "tool_use", "stop_sequence")
 INDEX = "contentBlockIndex"
 
 
-@dataclass
-class ConverseReply(Reply):
-    shown: list[Json] = field(default_factory=list)  # the blocks that the client gets, of all rounds
-
+class ConverseReply(BlockReply):
     def begin(self) -> None:
         super().begin()
-        self.blocks: dict[int, Json] = {}
-        self.places: dict[int, int] = {}  # a block's index in this round, and in the joined reply
         self.arguments: dict[int, str] = {}  # of each streamed call, so far
         self.stop_reason = ""
-        self.held: list[Json] = []
 
     def event(self, event: Json) -> Json | None:
         kind, body = next(iter(event.items()))
@@ -32,10 +26,8 @@ class ConverseReply(Reply):
                 return self.opening(event)
             case "contentBlockStart" | "contentBlockDelta" | "contentBlockStop":
                 self._take(body)
-                place = self.places.get(body[INDEX])
-                if not self.joining or place == body[INDEX]:
-                    return event
-                return None if place is None else {kind: body | {INDEX: place}}
+                if (passed := self._renumbered(body, INDEX)) is not body:
+                    return passed and {kind: passed}
             case "messageStop" | "metadata":
                 self._note_ending(body)
                 if self.joining:
@@ -87,14 +79,8 @@ class ConverseReply(Reply):
             self.blocks[index]["text"] = self.blocks[index].get("text", "") + delta["text"]
 
     def _open(self, index: int, block: Json) -> None:
-        self.blocks[index], call = block, block.get("toolUse")
-        if call:
-            self.call_ids.append(call["toolUseId"])
-        if call and call["name"] in self.hidden:
-            self.concealing = True
-        else:
-            self.places[index] = len(self.shown)
-            self.shown.append(block)
+        call = block.get("toolUse")
+        self._place(index, block, *((call["toolUseId"], call["name"]) if call else ()))
 
     def _note_ending(self, ending: Json) -> None:
         if reason := ending.get("stopReason"):
