@@ -12,9 +12,10 @@ from bench.histories import Anthropic
 from bench.rig import BIN
 
 MB = 1_000_000
-COUNT, PERIOD = 20, 0.5  # conversations, and the seconds between the steps of each
-USUAL_SECONDS = 3
-SHORTEST = 0.25  # seconds: work that ends sooner is watched for so long, which is ten steps
+COUNT, LEAST_PERIOD = 20, 0.5  # conversations, and the seconds between the steps of each
+MOST_LOAD = 0.3  # of the proxy's time. Nearer to all of it, the bystanders would mostly wait for each other.
+USUAL_PERIODS = 6
+SHORTEST = 0.5  # periods: work that ends sooner is watched for so long, which is ten steps
 SECRET = "an-unlikely-password-0451"
 
 
@@ -29,10 +30,12 @@ class Bystanders:
         histories = [Anthropic().grow_to(20_000) for _ in range(COUNT)]
         for history in histories:
             rig.to_bili().post(history)
-        began = time.monotonic()
+        client = rig.to_bili()
+        step = statistics.median(client.post(history, next_body(history))[0] for history in histories) / 1000
+        self.period, began = max(LEAST_PERIOD, COUNT * step / MOST_LOAD), time.monotonic()
         self._threads = [
-            threading.Thread(target=self._converse, args=(rig.to_bili(), history, began + PERIOD * number / COUNT))
-            for number, history in enumerate(histories, 1)
+            threading.Thread(target=self._converse, args=(rig.to_bili(), history, began + self.period * at / COUNT))
+            for at, history in enumerate(histories, 1)
         ]
 
     def __enter__(self):
@@ -49,12 +52,11 @@ class Bystanders:
     def _converse(self, client, history, due):
         try:
             while due < time.monotonic() or not self._stopped.is_set():
-                history.grow("No change.")
-                body = history.body()
+                body = next_body(history)
                 time.sleep(max(0, due - time.monotonic()))
                 client.post(history, body)
                 self.steps.append((due, (time.monotonic() - due) * 1000))
-                due += PERIOD
+                due += self.period
         except Exception as error:
             self._errors.append(error)
 
@@ -62,21 +64,28 @@ class Bystanders:
         return [milliseconds for due, milliseconds in self.steps if start <= due < end]
 
 
+def next_body(history):
+    history.grow("No change.")
+    return history.body()
+
+
 def measure(rig, work, prepare=lambda: None):
     """`prepare` runs between the usual steps and those that count."""
     with Bystanders(rig) as bystanders:
-        time.sleep(USUAL_SECONDS + 1)
+        usual_seconds, shortest = USUAL_PERIODS * bystanders.period, SHORTEST * bystanders.period
+        time.sleep(usual_seconds + 1)
         usual_end = time.monotonic()
         prepare()
         began = time.monotonic()
         work()
         took = time.monotonic() - began
-        time.sleep(max(0, SHORTEST - took))
-    usual = statistics.median(bystanders.between(usual_end - USUAL_SECONDS, usual_end))
-    during = bystanders.between(began, began + max(took, SHORTEST))
+        time.sleep(max(0, shortest - took))
+    usual = statistics.median(bystanders.between(usual_end - usual_seconds, usual_end))
+    during = bystanders.between(began, began + max(took, shortest))
     return (
         f"{statistics.median(during) / usual:.1f} times the usual {usual:.1f} ms; "
-        f"the slowest of {len(during)} steps {max(during):.0f} ms; the work took {took:.2f} s"
+        f"the slowest of {len(during)} steps {max(during):.0f} ms; the work took {took:.2f} s; "
+        f"{COUNT / bystanders.period:.0f} steps a second"
     )
 
 
