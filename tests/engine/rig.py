@@ -98,7 +98,8 @@ class Rig:
 
     def begin(self):
         wire, headers = wire_for(self.url), self.client.headers
-        request = self.splitter.read(wire, self.url, headers, self.body())
+        self.sent = self.body()
+        request = self.splitter.read(wire, self.url, headers, self.sent)
         self.runner = self.engine.begin(wire, request, Origin(self.url, headers, self.config))
         return self.runner
 
@@ -135,12 +136,12 @@ class Rig:
     def bury(self, prompt="Read on.", files=14, name="file"):
         return self.ask(prompt, *(read(f"{name}{number}.txt", 3000) for number in range(files)))
 
-    def works_directly(self):
-        """Whether the provider would take the client's history, had none of its thinking been bound to a view."""
-        wire = wire_for(self.url)
-        request = wire.read(self.url, {}, self.body())
+    def works_directly(self, sent=None):
+        """Whether the provider would take a body, or the history now, had none of its thinking been bound to a view."""
+        wire, sent = wire_for(self.url), sent or self.body()
+        request = wire.read(self.url, {}, sent)
         bare = wire.write(request, list(filter(None, map(wire.without_thinking, request.items))), ())
-        for body in (self.body(), bare):
+        for body in (sent, bare):
             with suppress(Rejected):
                 return bool(self.provider.read(self.url, body))
         return False

@@ -61,15 +61,15 @@ def test_instructions_arrive_and_nothing_fails_that_works_directly(new_engine, d
             in_force += [inject(client, random)] if random.random() < 0.25 else []
         newest = contents(f"step{step}", random.choice([50, 50, 1500, 1500, 4000, 8000]))
         injections.exchange(client, newest)
-        works_directly, asked = rig.works_directly(), len(provider.prompts)
+        asked = len(provider.prompts)
 
         answer = client.step()
 
         for prompt in provider.prompts[asked:]:
             assert [text for text in in_force if text.encode() not in prompt.raw] == []
         whole = any(result.text.count("ordinary") == newest.count("ordinary") for result in rig.last.results[::-1])
-        assert whole or (not works_directly and any("shortened" in problem for problem in rig.problems))
-        assert f"keeper of step{step} " in rig.last.text or not works_directly
+        assert whole or (not rig.works_directly(rig.sent) and any("shortened" in problem for problem in rig.problems))
+        assert f"keeper of step{step} " in rig.last.text or not rig.works_directly(rig.sent)
         if not answer.calls:
             client.history.append(client.image(picture(2000)) if random.random() < 0.4 else client.user("Go on."))
 
