@@ -84,6 +84,11 @@ class FullText:
     def waiting(self, most: int) -> list[Progress]:
         return [Progress(*row) for row in self._rows(f"{_PROGRESS} complete = 0 ORDER BY source LIMIT ?", (most,))]
 
+    def backlog(self) -> int:
+        """How many sources are waiting."""
+        self.list_new()
+        return int(self._rows("SELECT count(*) FROM index_sources WHERE complete = 0")[0][0])
+
     def progress(self, sources: Collection[int]) -> list[Progress]:
         rows = self._rows(f"{_PROGRESS} source {_AMONG} ORDER BY source", (json.dumps(list(sources)),))
         return [Progress(*row) for row in rows]

@@ -103,6 +103,17 @@ class Store:
         rows = self._rows("SELECT repository FROM conversations WHERE id = ?", (conversation,))
         return str(rows[0][0]) if rows else ""
 
+    def is_fresh_import(self, branch: int) -> bool:
+        """Whether it came from an agent's log, and has made no request since."""
+        query = """
+        SELECT 1 FROM branches JOIN conversations ON conversations.id = conversation
+        WHERE branches.id = ? AND clock = 0 AND log != ''
+        """
+        return bool(self._rows(query, (branch,)))
+
+    def drop_hint(self, conversation: str) -> None:
+        self._rows("UPDATE conversations SET hint = '' WHERE id = ?", (conversation,))
+
     def set_title(self, conversation: str, title: str) -> None:
         self._rows(
             "UPDATE conversations SET title = ? WHERE id = ?", (self.database.denylist.clean(title), conversation)

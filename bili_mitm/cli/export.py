@@ -1,4 +1,4 @@
-"""`bili export`, `bili import`, `bili show`, and the conversations that `bili --attach` names."""
+"""`bili export`, the import of a capsule, `bili show`, and the conversations that `bili --attach` names."""
 
 import os
 import sys
@@ -36,7 +36,7 @@ def export(named: str | None, form: str, output: Path | None, *, full: bool) -> 
         sys.stdout.buffer.write(data)
 
 
-def import_(file: Path, max_bytes: int) -> None:
+def import_file(file: Path, max_bytes: int) -> None:
     with Archive(paths.data_dir()) as archive:
         merged = _imported(archive, file, max_bytes)
     name = merged.conversation

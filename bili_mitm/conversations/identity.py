@@ -121,7 +121,8 @@ class Kinship:
     def _is_next_step(self, match: Match, opening: int, project: str) -> bool:
         """A repeat of a mere opening is not: it may be a retry, or as well another session."""
         branch, outlines = match.branch, self.incoming.outlines
-        if branch.hint or self.incoming.request.hint or not self.is_one_step(match) or project != self.project:
+        has_id = branch.hint and not self.branches.archive.store.is_fresh_import(branch.id)
+        if has_id or self.incoming.request.hint or not self.is_one_step(match) or project != self.project:
             return False
         if not reply_spans(outlines, match.shared):
             goes_on = match.shared > opening

@@ -51,7 +51,11 @@ class Intake:
     def store(self, agent: str, project: str, clock: float) -> tuple[Branch, bool]:
         """The branch that now holds the history, and whether its thinking is bound to views that bili can repeat."""
         archive, parent = self.branches.archive, self.match.branch if self.match else None
+        resumes_import = bool(parent and self.shared and not parent.clock and archive.store.is_fresh_import(parent.id))
         with self.branches.writing(parent):
+            if parent and resumes_import and not self.request.hint:  # Gemini CLI logs an id that only a login sends
+                archive.store.drop_hint(parent.conversation)
+                parent.hint = ""
             moment, echoed = archive.store.now(), list[Entry]()
             if parent and self._is_next_step():
                 branch, echo = parent, self._settle_replies(parent)
@@ -71,7 +75,7 @@ class Intake:
         _extend(branch, new)
         replies = reply_spans(self.outlines, self.shared)
         relayed = not replies or (len(replies) == 1 and replies[0].start == self.shared > 0)
-        return self.branches.keep(branch), self._note_changes(branch) and replayable and relayed
+        return self.branches.keep(branch), self._note_changes(branch) and replayable and relayed and not resumes_import
 
     def _is_next_step(self) -> bool:
         """Of the matched branch. A fork under a new id or a side request is not."""

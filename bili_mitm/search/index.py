@@ -104,6 +104,7 @@ type _Cut = tuple[Iterator[Row], dict[str, str]]
 class Index:
     def __init__(self, database: Database, store: Store) -> None:
         self.database, self.store, self.fulltext = database, store, FullText(database)
+        self.completed = 0  # how many sources it has indexed
         self._call_names = CallNames(database, store)
         self._cuts: OrderedDict[tuple[int, int, int], _Cut] = OrderedDict()  # of long sources, between two slices
 
@@ -127,6 +128,7 @@ class Index:
                 break
         if additions:
             self.fulltext.add(additions)
+            self.completed += sum(addition.complete for addition in additions)
         return bool(additions)
 
     def _next_passages(self, progress: Progress, deadline: float) -> Addition:

@@ -98,15 +98,25 @@ def export(
 
 @app.command("import")
 def import_(
-    file: Annotated[Path, typer.Argument(help="A capsule, or - for standard input.")],
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="PATH", help="A log, a folder of logs, a capsule, or - for a capsule on standard input."
+        ),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Read your own logs without being asked.")] = False,
     max_mib: Annotated[
-        int, typer.Option(metavar="N", min=1, max=2**16, help="The most MiB that it may unpack to.")
+        int, typer.Option(metavar="N", min=1, max=2**16, help="The most MiB that a capsule may unpack to.")
     ] = 256,
 ) -> None:
-    """Add the conversation in a capsule to the archive."""
-    from bili_mitm.cli import export
+    """Add agents' logs, or a capsule, to the archive.
 
-    export.import_(file, max_mib * 2**20)
+    With no path it reads your own logs of Claude Code, Codex, Gemini CLI and Pi, and asks first. Importing again adds
+    only what is new. A session that you then resume through bili goes on as the same conversation.
+    """
+    from bili_mitm.cli import importing
+
+    importing.run(files or [], max_mib * 2**20, agreed=yes)
 
 
 @app.command()

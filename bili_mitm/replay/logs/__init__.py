@@ -4,6 +4,7 @@ import io
 import json
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from bili_mitm.replay.logs.tree import Log, seconds
 
 LOGS: tuple[type[Log], ...] = (Claude, Codex, Gemini, Pi)
 NAMES = ("*.jsonl", "*.jsonl.zst", "session-*.json", "rollout-*.json")
+HEAD_BYTES = 2**16
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 UNREADABLE = (OSError, EOFError, zstd.ZstdError)
 
@@ -38,6 +40,19 @@ def find(paths: Sequence[Path], env: Mapping[str, str]) -> list[Path]:
     return sorted(files.values(), key=lambda file: (file.stat().st_mtime, file))
 
 
+def may_be_log(path: Path) -> bool:
+    """By its name or, if it has been renamed, by its first lines. Only `read` can be sure."""
+    if path.is_dir() or not path.is_file():
+        return path.is_dir()
+    with suppress(OSError), path.open("rb") as file:
+        for line in file.read(HEAD_BYTES).splitlines():
+            with suppress(*DAMAGE):
+                record = json.loads(line)
+                if any(kind.recognises(record) for kind in LOGS):
+                    return True
+    return any(map(path.match, NAMES))
+
+
 def read(path: Path, damage: Damage) -> Log | None:
     """None if the file is no agent's log."""
     log, waiting = None, deque[tuple[int, dict[str, Any]]]()
@@ -53,6 +68,7 @@ def read(path: Path, damage: Damage) -> Log | None:
                 damage[log.line] = f"not a record as {log.agent} writes them"
     if log:
         log.finish()
+        log.read_beside(path)
     return log
 
 

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
-from bili_mitm.replay.logs.tree import Compaction, Log, Message, Served, counted, folder, reply_id
+from bili_mitm.agents.profile import SYSTEM_REMINDER
+from bili_mitm.replay.logs.tree import Compaction, Log, Message, Served, Thread, counted, folder, reply_id, text_at
 from bili_mitm.wires.rawjson import Json
 
 INPUT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -14,13 +16,14 @@ NO_REQUEST = "<synthetic>"  # the model of an error, or of a reply that Claude C
 
 @dataclass
 class Claude(Log):
-    agent = "Claude Code"
+    agent, command = "Claude Code", "claude"
     wire: str = "anthropic"
     lines: dict[str, Message | None] = field(default_factory=dict)  # the message that each line is part of, or follows
     replies: dict[tuple[str, str], Message] = field(default_factory=dict)  # the newest, by chain and id
     results: dict[Message, Message] = field(default_factory=dict)  # by reply
     callers: dict[str, Message] = field(default_factory=dict)  # by the call's id
     tips: dict[str, Message | None] = field(default_factory=dict)  # of the main chain and of each sidechain
+    is_renamed: bool = False  # the user has chosen its title
 
     @staticmethod
     def folders(env: Mapping[str, str]) -> Iterator[tuple[Path, str]]:
@@ -32,6 +35,7 @@ class Claude(Log):
 
     def take(self, record: Json) -> None:
         kind, uuid = record.get("type"), record.get("uuid")
+        self._note(record)
         if uuid in self.lines or not (uuid or kind in ("user", "assistant")):  # a resumed session repeats lines
             return
         chain = str(record.get("agentId") or "side") if record.get("isSidechain") else ""
@@ -53,6 +57,38 @@ class Claude(Log):
         self.tips[chain] = parent
         if uuid:
             self.lines[uuid] = parent
+
+    def _note(self, record: Json) -> None:
+        """A fork's log opens with lines that may bear its parent's id."""
+        self.session = text_at(record, "sessionId") or self.session
+        self.project = self.project or text_at(record, "cwd")
+        if title := text_at(record, "customTitle"):
+            self.title, self.is_renamed = title, True
+        elif not self.is_renamed:
+            self.title = text_at(record, "aiTitle") or self.title
+
+    def threads(self) -> list[Thread]:
+        return [
+            Thread(f"{self.session}/{chain}", self.session, tip) if chain else Thread(self.session, "", tip)
+            for chain, tip in self.tips.items()
+            if tip
+        ]
+
+    def as_sent(self, messages: list[Message]) -> Iterator[tuple[Message, Json]]:
+        """All between two replies goes as one message of the user's, and then one of the system's."""
+        for is_reply, run in groupby(super().as_sent(messages), lambda pair: pair[1]["role"] == "assistant"):
+            pairs = list(run)
+            if is_reply:
+                yield from pairs
+                continue
+            user, system = (
+                [b for _, i in pairs if i["role"] == role for b in i["content"]] for role in ("user", "system")
+            )
+            if user:
+                user.sort(key=lambda block: (block["type"] != "tool_result", not is_reminder(block)))
+                yield pairs[-1][0], {"role": "user", "content": user}
+            if system:
+                yield pairs[-1][0], {"role": "system", "content": "\n\n".join(map(unwrapped, system))}
 
     def _parent(self, record: Json, chain: str) -> Message | None:
         """A line whose parent is lost follows the one before it."""
@@ -116,6 +152,20 @@ def continues(reply: Message, parent: Message | None, size: int, blocks: list[Js
     if parent is not reply or not reply.served or not any(map(is_call, reply.items[0]["content"])):
         return False
     return size == reply.served.input if reply.served.input else all(map(is_call, blocks))
+
+
+def is_reminder(block: Json) -> bool:
+    return str(block.get("text", "")).startswith(SYSTEM_REMINDER.opens)
+
+
+def unwrapped(block: Json) -> str:
+    return (
+        str(block.get("text", ""))
+        .strip()
+        .removeprefix(SYSTEM_REMINDER.opens)
+        .removesuffix(SYSTEM_REMINDER.closes)
+        .strip()
+    )
 
 
 def is_call(block: Json) -> bool:

@@ -1,11 +1,15 @@
 """Gemini CLI's chats: messages that later lines write again, patch or take back."""
 
+import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from hashlib import sha256
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from bili_mitm.replay.logs.tree import Compaction, Log, Message, Served, counted, folder, seconds
+from bili_mitm.replay.logs.tree import Compaction, Log, Message, Served, counted, folder, seconds, text_at
 from bili_mitm.wires.rawjson import Json
 
 SUMMARY = "<state_snapshot>"
@@ -13,11 +17,13 @@ SUMMARY = "<state_snapshot>"
 
 @dataclass
 class Gemini(Log):
-    agent = "Gemini CLI"
+    agent, command = "Gemini CLI", "gemini"
     wire: str = "gemini"
     named: dict[str, Message] = field(default_factory=dict)
     results: dict[Message, Message] = field(default_factory=dict)  # by reply
     copying: bool = False  # after a summary it writes again, under new ids, the messages that it has kept
+    project_hash: str = ""
+    is_subagent: bool = False
 
     @staticmethod
     def folders(env: Mapping[str, str]) -> Iterator[tuple[Path, str]]:
@@ -36,12 +42,37 @@ class Gemini(Log):
         elif "type" in record:
             self._message(record)
         else:
-            listed = record.get("$set", record).get("messages")  # the whole chat, in the older forms
+            about = record.get("$set", record)
+            self.session, self.title = (
+                text_at(about, "sessionId") or self.session,
+                text_at(about, "summary") or self.title,
+            )
+            self.project_hash = text_at(about, "projectHash") or self.project_hash
+            self.is_subagent |= about.get("kind") == "subagent"
+            listed = about.get("messages")  # the whole chat, in the older forms
             for message in listed or ():
                 if message["id"] not in self.named:
                     self.time = seconds(message.get("timestamp"))
                     self._message(message)
             self.copying &= not listed
+
+    def read_beside(self, path: Path) -> None:
+        """Older versions keep only a hash of the project's path, which can at most be seen to be this folder's."""
+        if self.is_subagent:  # its log is in a folder that is named after its parent
+            self.parent = path.absolute().parent.name
+            self.session = f"{self.parent}/{self.session}"
+        if self.project_hash == sha256(os.fsencode(Path.cwd())).hexdigest():
+            self.project = str(Path.cwd())
+        for chats in (above for above in path.absolute().parents[:2] if above.name == "chats"):
+            with suppress(OSError):
+                self.project = (chats.parent / ".project_root").read_text(errors="replace").strip()
+
+    def as_sent(self, messages: list[Message]) -> Iterator[tuple[Message, Json]]:
+        """Contents of one role in a row go as one."""
+        for role, run in groupby(super().as_sent(messages), lambda pair: pair[1]["role"]):
+            pairs = list(run)
+            if parts := [with_providers_id(part) for _, item in pairs for part in item["parts"]]:
+                yield pairs[-1][0], {"role": role, "parts": parts}
 
     def _message(self, record: Json) -> None:
         parts, name = parts_of(record.get("content")), record["id"]
@@ -99,6 +130,14 @@ class Gemini(Log):
 def parts_of(content: Any) -> list[Json]:
     pieces = content if isinstance(content, list) else [content]
     return [{"text": piece} if isinstance(piece, str) else dict(piece) for piece in pieces if piece]
+
+
+def with_providers_id(part: Json) -> Json:
+    """In its log, Gemini CLI puts the tool's name before a call's id."""
+    for kind in ("functionCall", "functionResponse"):
+        if isinstance(call := part.get(kind), dict) and "id" in call:
+            return part | {kind: call | {"id": str(call["id"]).removeprefix(f"{call.get('name')}__")}}
+    return part
 
 
 def answers(parts: list[Json]) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bili_mitm.replay.forms import FORMS, Said
-from bili_mitm.replay.logs.tree import Compaction, Log, Message, Served, counted, folder
+from bili_mitm.replay.logs.tree import Compaction, Log, Message, Served, counted, folder, text_at
 from bili_mitm.wires.rawjson import Json
 
 WIRE_OF_API = {"anthropic": "anthropic", "bedrock": "anthropic", "responses": "responses", "google": "gemini"}
@@ -17,7 +17,7 @@ WIRE_OF_API = {"anthropic": "anthropic", "bedrock": "anthropic", "responses": "r
 class Pi(Log):
     """Pi keeps messages in a form of its own. They are put in that of the wire which served most of its replies."""
 
-    agent = "Pi"
+    agent, command = "Pi", "pi"
     entries: dict[str, Message | None] = field(default_factory=dict)
     said: dict[Message, Said] = field(default_factory=dict)
     wires: Counter[str] = field(default_factory=Counter)
@@ -37,6 +37,10 @@ class Pi(Log):
         if "parentId" in record:  # the first version of the format is a plain list
             self.tip = self.entries.get(record["parentId"], self.tip) if record["parentId"] else None
         match record["type"]:
+            case "session":
+                self.session, self.project = text_at(record, "id"), text_at(record, "cwd")
+            case "session_info":
+                self.title = text_at(record, "name")
             case "message":
                 self._message(record["message"], record.get("id") or "")
             case "custom_message" | "branch_summary":

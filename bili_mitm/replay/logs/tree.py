@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from bili_mitm.wires.rawjson import Json
 
@@ -43,16 +43,29 @@ class Message:
     compaction: Compaction | None = None
 
 
+class Thread(NamedTuple):
+    """A conversation in a log, by the ids that its agent gives in requests."""
+
+    session: str
+    parent: str  # of a subagent
+    tip: Message
+
+
 @dataclass
 class Log(ABC):
     """Takes in a log's records in order. Raises one of the errors in `logs.DAMAGE` for a record it cannot use."""
 
     agent: ClassVar[str]
+    command: ClassVar[str]  # the name under which the archive knows the agent
     wire: str = ""
     messages: list[Message] = field(default_factory=list)
     tip: Message | None = None
     line: int = 0
     time: float | None = None
+    session: str = ""
+    parent: str = ""  # the session that started this one, as a subagent
+    project: str = ""  # the folder in which it began
+    title: str = ""  # the agent's own
 
     @staticmethod
     @abstractmethod
@@ -69,6 +82,17 @@ class Log(ABC):
     def finish(self) -> None:  # noqa: B027
         """Called after the last record."""
 
+    def read_beside(self, path: Path) -> None:  # noqa: B027
+        """Take in what the agent keeps about the session in other files."""
+
+    def threads(self) -> list[Thread]:
+        """Each as it last stood, which leaves out what a rewind abandoned."""
+        return [Thread(self.session, self.parent, self.tip)] if self.tip else []
+
+    def as_sent(self, messages: list[Message]) -> Iterator[tuple[Message, Json]]:
+        """The items of a history, as nearly as the log tells how the agent would send them."""
+        return ((message, item) for message in messages for item in message.items)
+
     def add(self, parent: Message | None, items: list[Json], served: Served | None = None) -> Message:
         self.tip = Message(parent, items, self.time, self.line, served)
         self.messages.append(self.tip)
@@ -78,6 +102,12 @@ class Log(ABC):
         marker = self.add(parent, [])
         marker.compaction = compaction
         return marker
+
+
+def text_at(record: Json, *keys: str) -> str:
+    """The first of these that is a text."""
+    texts = (value for value in map(record.get, keys) if isinstance(value, str) and value)
+    return next(texts, "").encode(errors="replace").decode()
 
 
 def reply_id(given: str, *content: object) -> str:
