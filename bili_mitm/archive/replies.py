@@ -89,7 +89,7 @@ class Replies:
 
     def side_branch(self, branch: int, length: int) -> int:
         store = self.store
-        conversation = store.branch(branch).conversation
+        conversation = store.conversation_of(branch)
         return store.add_branch(conversation, branch, store.last_ref(branch), length, store.now(), side=True)
 
     def move_subagents(self, source: int, target: int, after: int) -> None:

@@ -62,6 +62,10 @@ class About:
     title: str
 
 
+_ADD_BRANCH = """
+INSERT INTO branches (conversation, parent, fork_ref, shared, side, updated, started, sequence, tip, clock)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, 0) RETURNING id
+"""
 _ADD_ORIGINAL = "INSERT INTO originals (wire, digest, data, bases) VALUES (?, ?, ?, ?) RETURNING id"
 _ADD_ENTRY = """
 INSERT INTO entries (branch, position, ref, key, chain, original, tokens, rounds, time, sequence, echo)
@@ -138,9 +142,9 @@ class Store:
     def add_branch(
         self, conversation: str, parent: int | None, fork_ref: int, shared: int, moment: Moment, *, side: bool
     ) -> int:
-        place = {"conversation": conversation, "parent": parent, "fork_ref": fork_ref, "shared": shared, "side": side}
-        state = {"tip": 0, "clock": 0, "updated": moment.time, "started": moment.sequence, "sequence": moment.sequence}
-        return int(self.run(insert(branches).returning(branches.c.id), place | state).scalar_one())
+        values = (conversation, parent, fork_ref, shared, side, moment.time, moment.sequence, moment.sequence)
+        [(added,)] = self._rows(_ADD_BRANCH, values)
+        return int(added)
 
     def touch(self, branch: int, tip: int, clock: float, moment: Moment) -> None:
         """Note a request of the branch's own."""
@@ -231,6 +235,10 @@ class Store:
 
     def branch(self, branch: int) -> Row[Any]:
         return self.run(_BRANCHES.where(branches.c.id == branch)).one()
+
+    def conversation_of(self, branch: int) -> str:
+        [(conversation,)] = self._rows("SELECT conversation FROM branches WHERE id = ?", (branch,))
+        return str(conversation)
 
     def stands(self, branch: int, tip: int | None = None) -> bool:
         """Whether the branch has not been forgotten, or else what is left of it ends in this tip."""
