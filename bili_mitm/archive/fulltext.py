@@ -119,6 +119,8 @@ class FullText:
         for shard, passages in self._rows("SELECT id, passages FROM index_shards ORDER BY id DESC LIMIT 1"):
             if passages < SHARD_PASSAGES:
                 return int(shard)
+            # It was written in many small segments, and a look-up reads each. As one, it answers twice as fast.
+            self._rows(f"INSERT INTO {table(shard)} ({table(shard)}) VALUES ('optimize')")
         [(shard,)] = self._rows("INSERT INTO index_shards (passages) VALUES (0) RETURNING id")
         self._rows(f"CREATE VIRTUAL TABLE {table(shard)} USING fts5(text, content='', columnsize=0, tokenize='ascii')")
         return int(shard)
