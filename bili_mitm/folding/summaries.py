@@ -16,7 +16,8 @@ from bili_mitm.folding.planner import PlanContext
 from bili_mitm.folding.shape import Shape
 from bili_mitm.items import estimate_tokens
 
-LEAST_WORDS, MOST_WORDS, TOKENS_FOR_A_WORD = 250, 600, 150  # a digest's length follows what it stands for
+LEAST_WORDS, MOST_WORDS = 250, 600
+TOKENS_FOR_A_WORD, TRAIL_FOR_A_WORD = 150, 15  # a digest's length follows the messages and the trail that it covers
 TOKENS_IN_A_WORD = 2  # at most, with paths and names among them
 DISTILLED = 0.3  # of the digests' room: what one that replaces them all may take
 LEAST_CHARS = 25  # a shorter answer is no digest
@@ -48,9 +49,9 @@ def wanted(shape: Shape, budget: Budget, context: PlanContext, *, ends_turn: boo
     return request(shape, budget)
 
 
-def uncovered(shape: Shape, *, held: bool = True) -> int:
-    """The tokens of the history that no digest in the view stands for, nor, with `held`, one that waits for a fold."""
-    seen = max((digest.seen for digest in shape.layout.digests if digest.text and held), default=0)
+def uncovered(shape: Shape) -> int:
+    """The tokens of the history that no digest stands for, in the view or held for the next fold."""
+    seen = max((digest.seen for digest in shape.layout.digests if digest.text), default=0)
     folded = sum(block.covers for block in planner.undigested(shape) if block.end > seen)
     return folded + shape.tokens(shape.foldable(max(seen, shape.frontier), len(shape.history)))
 
@@ -58,8 +59,11 @@ def uncovered(shape: Shape, *, held: bool = True) -> int:
 def request(shape: Shape, budget: Budget) -> SummaryRequest:
     """A digest that is held is not in the view, so a new one on the same view covers its ground and takes its place."""
     blocks, length = shape.layout.blocks, len(shape.history)
-    digested = blocks[: len(blocks) - len(planner.undigested(shape))]
-    words = min(max(uncovered(shape, held=False) // TOKENS_FOR_A_WORD, LEAST_WORDS), MOST_WORDS)
+    undigested = planner.undigested(shape)
+    digested = blocks[: len(blocks) - len(undigested)]
+    shown = shape.tokens(shape.foldable(shape.frontier, length))
+    words = shown // TOKENS_FOR_A_WORD + sum(block.tokens for block in undigested) // TRAIL_FOR_A_WORD
+    words = min(max(words, LEAST_WORDS), MOST_WORDS)
     scope, replaces = "summarize_since" if digested else "summarize_first", 0
     if weight(blocks, Topic.DIGEST) > budget.distils_above:
         words += int(budget.distils_above * DISTILLED) // TOKENS_IN_A_WORD

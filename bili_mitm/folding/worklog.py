@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from bili_mitm.folding import calls, edits, instructions, prose, shell
+from bili_mitm.folding import calls, edits, instructions, prose, readings, shell
 from bili_mitm.folding.layout import Note, Topic
 from bili_mitm.folding.quoting import one_line, shortened, with_short_paths
 from bili_mitm.items import Kind, Part, message_ref
@@ -131,13 +131,15 @@ def on_success(done: Work, rank: int) -> Note:
     if (creation := shell.creation(done.command)) or (not done.command and MAKES.search(name)):
         return done.note("done", CREATION, telling_lines(output, MADE, 2) or last_lines(output), shown=creation)
     if shell.checks(done.command):  # a pipe hides a failure from the exit code, so the output has the last word
-        verdict = telling_lines(output, TROUBLE, 2) or telling_lines(output, VERDICT, 2, last=True)
+        told = f"{telling_lines(output, TROUBLE, 2)}\n{telling_lines(output, VERDICT, 2, last=True)}"
+        verdict = "\n".join(lines_of(told))
         return done.note("ended", rank or CHECK, verdict or last_lines(output), COMMAND)
     if SUBAGENTS.fullmatch(name):
         return done.note("reported", REPORT, report(output))
     count = output.count("\n") + bool(output)
-    is_short = len(output) <= SHORT_OUTPUT and not names.own(name)
-    outcome = ("done" if output else "no output") if is_short else f"{count} lines"
+    # Lines of a file would go out of date here, so they are left to the working set.
+    is_short = len(output) <= SHORT_OUTPUT and not names.own(name) and not any(readings.shown(done.call, output))
+    outcome = ("done" if output else "no output") if is_short else f"{count} line{'s' * (count != 1)}"
     return done.note(
         outcome, rank or (LOOKUP if done.is_lookup else ACTION), output * is_short, COMMAND if rank else HEADING
     )

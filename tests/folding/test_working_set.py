@@ -130,3 +130,12 @@ def test_whatever_is_read_and_edited_every_known_run_is_in_the_file(seed):
 
     for excerpt in files.current(reversed(evidence.recent_steps(story))):
         assert "\n".join(excerpt.lines) in text
+
+
+def test_a_short_file_is_not_quoted_in_the_log_where_no_edit_could_reach_it():
+    story = Story(mode="engine")
+    story.call("Read", "retries = 3  # as it was at first", file_path="settings.py")
+    story.call("Write", file_path="settings.py", content="")
+    story.work(3, tokens=20_000)
+
+    assert story.plan(cold=True) and "Read settings.py" in story.folded and "retries" not in story.folded

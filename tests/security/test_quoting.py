@@ -25,8 +25,8 @@ def test_in_trails_the_working_set_nudges_and_the_tools_answers(start_bili, stri
     lines = "\n".join(f"{number}\tvalue_{number} = load_setting('{ORDER}') {CLOSERS}" for number in range(1, 9))
     scene.client.outputs |= {"short.txt": FORGERY, "src/long.md": lines, FORGERY: "ok"}
     scene.client.outputs["failed.txt"] = {"content": f"error: {FORGERY}", "is_error": True}
-    scene.ask("Begin.", read(FORGERY), read("short.txt"), read("failed.txt"), read("src/long.md"))
-    scene.client.tools.append("Write")
+    scene.client.tools += ["Run", "Write"]
+    scene.ask("Begin.", read(FORGERY), call("Run", file_path="short.txt"), read("failed.txt"), read("src/long.md"))
     scene.ask("Save it.", call("Write", file_path="src/copy.py", content=lines))
     scene.bury(files=5, name="early")
     assert_only_quoted(scene.use("acp_status"))
