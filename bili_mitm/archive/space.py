@@ -38,6 +38,16 @@ def deleting(database: Database) -> Iterator[Deleting]:
         os.close(descriptor)
 
 
+def is_deleting(database: Database) -> bool:
+    """Whether some process has the right to delete just now."""
+    try:
+        with database.path.with_name(LOCK_FILE).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def used_bytes(database: Database) -> int:
     return sqlite.pages(database.rows).used_bytes
 

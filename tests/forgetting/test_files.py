@@ -171,3 +171,11 @@ def test_prune_frees_a_disk_that_has_not_one_byte_left(tmp_path):
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) > 6 * 2**20 + 600 * 10_000  # the reserve, and the conversations
     assert kept in (source / "left.json").read_text()
+
+
+def test_another_connection_can_tell_that_a_deletion_is_under_way(tmp_path):
+    with Archive(tmp_path) as deleter, Archive(tmp_path) as other:
+        assert not space.is_deleting(other.database)
+        with space.deleting(deleter.database):
+            assert space.is_deleting(other.database)
+        assert not space.is_deleting(other.database)

@@ -19,7 +19,7 @@ from msgspec import DecodeError
 from bili_mitm import masking
 from bili_mitm.accounting import stats
 from bili_mitm.accounting.prices import provider_of
-from bili_mitm.archive import Archive
+from bili_mitm.archive import Archive, space
 from bili_mitm.config import Config
 from bili_mitm.conversations import recall
 from bili_mitm.daemon.launch import Tally
@@ -172,9 +172,14 @@ class Service:
 
     async def _index(self) -> None:
         """A little at a time, so that requests get their turn in between. A search finishes what is left."""
+
+        def index_some(engine: Engine) -> bool:
+            # A deletion drops each shard that holds any of what it deletes, so it would undo this work again and again.
+            return not space.is_deleting(engine.archive.database) and engine.search.index_some()
+
         await asyncio.sleep(INDEX_AFTER)
         try:
-            while await self._worker.run(lambda: self._supervisor.engine().search.index_some()):
+            while await self._worker.run(lambda: index_some(self._supervisor.engine())):
                 await asyncio.sleep(INDEX_PAUSE)
         except Exception as error:
             log.error("cannot index the archive (%s)", cause(error))
