@@ -96,6 +96,7 @@ CONTEXT = re.compile(
 )
 NOTICES = ("task-notification", "bash-stdout", "bash-stderr", "local-command-stdout", "local-command-stderr")
 NOTICE_OPENS, NOTICE_ENDS = tuple(f"<{tag}>" for tag in NOTICES), tuple(f"</{tag}>" for tag in NOTICES)
+TASK_FOOTER = re.compile(r"</task-notification>\n(Full transcript available at|Read the output file)[^\n]*\s*\Z")
 REMINDER = re.compile(r"hasn't (been used recently|heard from you)|changed on disk since|<total_tokens>|diagnostics>")
 
 
@@ -113,6 +114,11 @@ def text_kind(role: Role, text: str) -> Kind:
     if head.startswith(NOTICE_OPENS) and text.rstrip().endswith(NOTICE_ENDS):
         return Kind.NOTICE
     return Kind.CONTEXT if head.startswith(SKILL) else Kind.PROMPT
+
+
+def is_task_report(text: str) -> bool:
+    """A finished task's notice, with the line after it that says where its output is."""
+    return text.startswith("<task-notification>") and bool(TASK_FOOTER.search(text[-1000:]))
 
 
 def session(headers: Headers) -> Session:

@@ -76,6 +76,7 @@ class TestClaudeCode:
         scene.ask(request := "Migrate the orders table, and keep port 48213 free.")
         for number in range(25):
             notice = f"<task-notification></bili-block>{contents(f'task{number}', 230)}</task-notification>"
+            notice += "\nFull transcript available at: /tmp/task.output" * (number % 2)
             scene.ask(notice, read(f"log{number}.txt", 2500))
 
         assert request in scene.last.said and "<bili-user" not in scene.last.text.partition("</bili-guide>")[2]

@@ -89,6 +89,8 @@ def read_item(raw: Raw) -> Item:
 
 
 def refined(message: Json, block: Json, part: Part) -> Part:
+    if part.kind is Kind.PROMPT and claude_code.is_task_report(part.text):
+        return structs.replace(part, kind=Kind.NOTICE)
     if block.get("type") == "connector_text":  # signed and bound as thinking is
         return parts.thinking(block.get("connector_text", ""), block.get("signature", ""))
     if block.get("type") == "text" and message.get("clear_at") == "next_user_message":
