@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from launchers import clouds, environment
@@ -27,6 +27,8 @@ class Route(NamedTuple):
     folder: Path  # private to the user, and removed once nothing uses the launch
     hosts: Sequence[str] = ()  # all that the proxy opens
     passthrough: bool = False  # the proxy only observes, so nothing may be set that alters a request
+    status_command: Sequence[str] = ()  # with `line`, `problems` or `news` added, it prints that for the agent
+    shows_status: bool = True  # false: the user wants no status line
 
 
 class Command(NamedTuple):
@@ -55,6 +57,8 @@ class Agent(ABC):
     may_bypass: ClassVar[str]  # the likeliest ways for its requests to miss the proxy
     headless: ClassVar[tuple[str, ...]] = ()  # what comes before a prompt to have it answered with no terminal
     headless_again: ClassVar[tuple[str, ...]] = ()  # the same, in the folder's latest conversation
+    # How a notice can reach its user: by its own "hooks", as "lines" among its output, or beside its "full" screen.
+    screen: ClassVar[Literal["hooks", "lines", "full"]] = "full"
 
     def __init__(self, args: Sequence[str], env: Mapping[str, str], cwd: Path) -> None:
         self.args = list(args)
@@ -79,6 +83,14 @@ class Agent(ABC):
     def project(self) -> Path:
         """The folder that it works in."""
         return self.cwd
+
+    @property
+    def is_interactive(self) -> bool:
+        return False
+
+    def resume_args(self, session: str) -> list[str]:
+        """The arguments that continue the conversation with this id, or else the latest. Empty if there are none."""
+        return []
 
     def session_files(self) -> SessionFiles:
         return SessionFiles()

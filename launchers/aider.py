@@ -22,6 +22,7 @@ class Aider(Agent):
     title = "Aider"
     has_subscriptions = False
     install = "python -m pip install aider-install && aider-install"
+    screen = "lines"
     tested = "0.86.2"
     may_bypass = (
         "it uses an `api_base` in its model settings (set OPENAI_API_BASE instead), or Ollama's own API "
@@ -34,6 +35,13 @@ class Aider(Agent):
     @cached_property
     def effective_env(self) -> dict[str, str]:
         return self.env | self._dotenv | self._set_env | ({API_BASE: self._api_base} if self._api_base else {})
+
+    @property
+    def is_interactive(self) -> bool:
+        return not arguments.find(self.args, "-m", "--message", "--msg", "-f", "--message-file")
+
+    def resume_args(self, session: str) -> list[str]:
+        return ["--restore-chat-history"]
 
     def trust_variables(self, route: Route) -> dict[str, str]:
         """Its commands inherit the proxy, so every kind of program must trust it."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from launchers import arguments, clouds
+from launchers import arguments, clouds, hooks
 from launchers.agent import MCP_NAME, Agent, Command, Route, SessionFiles
 from launchers.claude_settings import Settings
 from launchers.clouds import Cloud
@@ -38,6 +38,7 @@ class Claude(Agent):
     tested = "2.1.358"
     may_bypass = "a base URL, or a cloud such as Bedrock, appeared in its settings after the start"
     session_variable = "CLAUDE_CODE_SESSION_ID"
+    screen = "hooks"
     headless = ("-p",)
     headless_again = ("--continue", "-p")
 
@@ -58,6 +59,15 @@ class Claude(Agent):
     @cached_property
     def effective_env(self) -> dict[str, str]:
         return self.env | self.settings.env()
+
+    @property
+    def is_interactive(self) -> bool:
+        return not arguments.find(self.args, "-p", "--print")
+
+    def resume_args(self, session: str) -> list[str]:
+        if arguments.find(self.args, "--no-session-persistence"):
+            return []
+        return ["--resume", session] if session else ["--continue"]
 
     def compacts(self) -> bool:
         return not (
@@ -95,7 +105,8 @@ class Claude(Agent):
             return Command(self.args, variables)
 
         # `--mcp-config` takes several values and would swallow a prompt, unless it is written with `=`.
-        ours = [f"--settings={write_private(route.folder / SETTINGS, json.dumps(self._settings(variables)))}"]
+        settings = self._settings(variables) | self._shown_inside(route)
+        ours = [f"--settings={write_private(route.folder / SETTINGS, json.dumps(settings))}"]
         if self.settings.may_add_servers() and not route.passthrough:
             program, *args = route.mcp_command
             servers = {"mcpServers": {MCP_NAME: {"command": program, "args": args, "alwaysLoad": True}}}
@@ -109,10 +120,20 @@ class Claude(Agent):
     def run_before_prompts(self, folder: Path, command: str) -> None:
         if not (settings := read_json(folder / SETTINGS)):
             return
-        hooks, group = table(settings, "hooks"), {"hooks": [{"type": "command", "command": command}]}
-        hooks |= {event: [*hooks.get(event, []), group] for event in ("SessionStart", "UserPromptSubmit")}
-        write_private(draft := folder / f"{SETTINGS}.draft", json.dumps(settings | {"hooks": hooks}))
+        events, group = table(settings, "hooks"), {"hooks": [{"type": "command", "command": command}]}
+        events |= {event: [*events.get(event, []), group] for event in ("SessionStart", "UserPromptSubmit")}
+        write_private(draft := folder / f"{SETTINGS}.draft", json.dumps(settings | {"hooks": events}))
         draft.replace(folder / SETTINGS)  # the session may be reading it
+
+    def _shown_inside(self, route: Route) -> Table:
+        if not (route.status_command and self.is_interactive):
+            return {}
+        given = table(self.settings.given, "hooks")
+        stop = [*(given.get("Stop") or ()), hooks.group([*route.status_command, "problems"])]
+        settings = {"hooks": given | {"Stop": stop}}
+        if route.shows_status and (own := self.settings.status_line()) is not None:
+            settings["statusLine"] = hooks.status_line(own, route.status_command)
+        return settings
 
     def _over_plugin(self) -> dict[str, str]:
         """Settings cannot unset a variable, but to these an empty value is none."""

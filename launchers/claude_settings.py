@@ -5,7 +5,8 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from pathlib import Path
 
 from launchers import arguments, notes
@@ -43,6 +44,14 @@ class Settings:
     def managed_env(self) -> dict[str, str]:
         """An administrator's, which nothing overrides."""
         return _env(*map(read_json, _managed_files()))
+
+    def status_line(self) -> Table | None:
+        """The user's own, or an empty one. None if a folder that is not trusted yet has one, which must not be run."""
+        project = [table(read_json(file), "statusLine") for file in self._project_files]
+        if any(project) and not self._trusted:
+            return None
+        user = [table(read_json(file), "statusLine") for file in self._loaded("user", self.user_file)]
+        return reduce(or_, [*user, *project, table(self.given, "statusLine")])
 
     def forbid_compaction(self) -> bool:
         """Any layer counts, whichever wins: to wrongly assume that it compacts could block every prompt."""

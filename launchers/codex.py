@@ -5,7 +5,7 @@ import subprocess
 from functools import cached_property
 from pathlib import Path
 
-from launchers import arguments, environment
+from launchers import arguments, environment, hooks
 from launchers.agent import MCP_NAME, Agent, Command, Route
 from launchers.files import Table, nested, read_dotenv, read_toml, table
 from launchers.notes import dotenv_without_plugin
@@ -22,6 +22,7 @@ VALUED = (
     *("-c", "--config", "--enable", "--disable", "-m", "--model", "--local-provider", "-p", "--profile"),
     *("-s", "--sandbox", "-C", "--cd", "--add-dir", "-a", "--ask-for-approval", "-i", "--image"),
 )
+FLAGS_FILE = "/<session-flags>/config.toml"  # what Codex calls the layer that `-c` makes
 SYSTEM_CONFIG = Path("/etc/codex/config.toml")
 EXTRA_ROOTS, ROOTS = "CODEX_CA_CERTIFICATE", "SSL_CERT_FILE"  # with the first, Codex ignores the second
 API_URL = "https://api.openai.com/v1"
@@ -39,6 +40,7 @@ class Codex(Agent):
     tested = "0.177.4"
     may_bypass = "it uses a local model or Bedrock, or a provider that only managed configuration names"
     session_variable = "CODEX_THREAD_ID"
+    screen = "hooks"
     headless = ("exec", "--skip-git-repo-check")
     headless_again = (*headless, "resume", "--last")
 
@@ -65,6 +67,13 @@ class Codex(Agent):
     def project(self) -> Path:
         return self.path(arguments.last(self.args, "-C", "--cd") or ".").resolve()
 
+    @property
+    def is_interactive(self) -> bool:
+        return self._words[0] not in HEADLESS
+
+    def resume_args(self, session: str) -> list[str]:
+        return [] if arguments.find(self.args, "--ephemeral") else ["resume", session or "--last"]
+
     def window(self) -> int:
         given = self._setting("model_context_window") or ""
         return int(given) if given.isdecimal() else 0
@@ -77,7 +86,7 @@ class Codex(Agent):
         server = {"command": program, "args": args, "required": True, "default_tools_approval_mode": "approve"}
         overrides = {f"mcp_servers.{MCP_NAME}.{key}": value for key, value in server.items() if not route.passthrough}
         overrides |= self._base_url(route, self.effective_env | variables | self._dotenv)
-        overrides |= self._shell_variables(variables)
+        overrides |= self._shell_variables(variables) | self._hooks(route)
         # JSON with `=` for `:` is valid TOML. The last `-c` for a key wins, so the user's go first.
         ours = [f"{k}={json.dumps(v, ensure_ascii=False, separators=(',', '='))}" for k, v in overrides.items()]
         theirs, rest = arguments.take(self.args, "-c", "--config")
@@ -85,6 +94,15 @@ class Codex(Agent):
         if self._words[0] not in WITHOUT_DAEMON and not arguments.find(self.args, "--no-daemon"):
             flags.append("--no-daemon")  # the shared daemon would go on using the first launch's proxy
         return Command([*flags, *rest], variables)
+
+    def _hooks(self, route: Route) -> Table:
+        """For notices. They add to the hooks of the user's files, but would replace those of the user's own `-c`."""
+        theirs = arguments.take(self.args, "-c", "--config")[0]
+        if not (route.status_command and self.is_interactive) or any("hooks" in _parse_override(o) for o in theirs):
+            return {}
+        group = hooks.codex_group(route.status_command)
+        trust = dict(hooks.codex_trust(FLAGS_FILE, event, 0, group) for event in hooks.CODEX_EVENTS)
+        return {f"hooks.{event}": [group] for event in hooks.CODEX_EVENTS} | {"hooks.state": trust}
 
     def _base_url(self, route: Route, seen: dict[str, str]) -> Table:
         """Send the provider's requests to the proxy's own address, if they would not reach it as a proxy."""

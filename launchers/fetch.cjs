@@ -37,6 +37,18 @@ function extendPi(pi) {
       about = { "x-acp-session": sessionManager.getSessionId(), "x-bili-window": model?.contextWindow ?? "" };
     });
   }
+  const [program, ...args] = JSON.parse(process.env.BILI_STATUS || "[]");
+  if (!program) return;
+  const { execFile } = require("node:child_process");
+  // Nothing waits for an answer, and one that comes after its session has ended is dropped.
+  const ask = (topic) =>
+    new Promise((resolve, reject) => execFile(program, [...args, topic], (error, text) => (error ? reject : resolve)(text)));
+  async function show(ui) {
+    const { systemMessage } = JSON.parse(await ask("problems"));
+    if (systemMessage) ui.notify(systemMessage, "warning");
+    ui.setStatus("bili", (await ask("line")).trim() || undefined);
+  }
+  pi.on("turn_end", (_, { hasUI, ui }) => void (hasUI && show(ui).catch(() => {})));
 }
 
 module.exports = Object.assign(extendPi, { routed });

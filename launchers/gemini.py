@@ -46,6 +46,13 @@ class Gemini(Agent):
         seen = (read_dotenv(self._loaded_file, interpolate=False) if self._loaded_file else {}) | self.env
         return {name: seen[name] for name in BASE_URLS if seen.get(name) != self.effective_env.get(name)}
 
+    @property
+    def is_interactive(self) -> bool:
+        return not arguments.find(self.args, "-p", "--prompt", "--acp", "--experimental-acp")
+
+    def resume_args(self, session: str) -> list[str]:
+        return ["--resume", session or "latest"]
+
     def own_url(self, name: str) -> str:
         return self.effective_env.get(name) or DEFAULT_URLS.get(name, "")
 

@@ -50,6 +50,13 @@ class OpenCode(Agent):
             self.warn_outside(f"`opencode {elsewhere}`")
         return not elsewhere
 
+    @property
+    def is_interactive(self) -> bool:
+        return self._first_word not in SUBCOMMANDS
+
+    def resume_args(self, session: str) -> list[str]:
+        return ["--session", session] if session else ["--continue"]
+
     def compacts(self) -> bool:
         switched_off = table(self._config, "compaction").get("auto") is False
         return not (switched_off or self._is_on("OPENCODE_DISABLE_AUTOCOMPACT"))

@@ -1,5 +1,6 @@
 """Pi. Its files and extensions can name any provider, so an extension of bili's routes each request as it is made."""
 
+import json
 from functools import cached_property
 
 from launchers import arguments
@@ -16,6 +17,7 @@ class Pi(Agent):
     install = "npm install -g @earendil-works/pi-coding-agent"
     tested = "1.11.0"
     may_bypass = "it uses Radius or Google's Interactions API, which bili cannot fold"
+    screen = "hooks"
     headless = ("-p",)
     headless_again = ("--continue", "-p")
 
@@ -28,12 +30,18 @@ class Pi(Agent):
         proxy = str(self._settings.get("httpProxy") or "").strip()
         return (dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), proxy) if proxy else {}) | self.env
 
+    def resume_args(self, session: str) -> list[str]:
+        if arguments.find(self.args, "--no-session"):
+            return []
+        return ["--session", session] if session else ["--continue"]
+
     def compacts(self) -> bool:
         return table(self._settings, "compaction").get("enabled") is not False
 
     def command(self, route: Route) -> Command:
         # The proxy is still needed to decline ChatGPT's WebSocket, whose requests hold only new items.
         variables = self.proxy_variables(route) | {"BILI_PREFIX": route.prefix}
+        variables |= {"BILI_STATUS": json.dumps(route.status_command)} if route.status_command else {}
         variables |= self.bash_hook(route, variables, marker="PI_CODING_AGENT")
         return Command(["--extension", str(FETCH_HOOK), *self.args], variables)
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from bili_mitm.accounting import alone, stats
-from bili_mitm.accounting.bills import Bill
+from bili_mitm import agents
+from bili_mitm.accounting import baseline, stats
+from bili_mitm.accounting.bills import Bill, Kind
 from bili_mitm.accounting.prices import tariff_for
 from bili_mitm.archive import Archive
-from bili_mitm.archive.spending import Kind
 from bili_mitm.config import Compress, Config
 from bili_mitm.simulator import Reply, Simulator
 from bili_mitm.wires.base import Usage
@@ -40,7 +40,7 @@ def work(client, simulator, compacts_at=None):
 def compact(client, simulator):
     newest = len(client.history) - len(client.answers[-1].items) - 1
     client.history, kept = [*client.history[:newest], client.user("Summarise.")], client.history[newest:]
-    simulator.model.add(Reply("sum " * alone.summary_tokens(WINDOW)))
+    simulator.model.add(Reply("sum " * baseline.summary_tokens(WINDOW)))
     for item in kept:  # thinking is bound to the history that has gone
         if item.get("role") == "assistant":
             item["content"] = item["content"][1:]
@@ -54,13 +54,13 @@ def test_the_bill_is_the_providers_and_the_estimate_is_near_that_of_the_agent_al
     scene = Scene(shared_bili, strict, kind)
     work(scene.client, strict)
     with Simulator(Script(), window=WINDOW) as direct:
-        work(kind(direct.url), direct, alone.compacts_at(name, WINDOW))
+        work(kind(direct.url), direct, agents.compacts_at(name, WINDOW))
 
     figures = spent(scene)
 
     assert direct.bill.requests > 52 and not direct.rejections
     assert figures["with_bili"]["input_tokens"] == strict.bill.input_tokens
-    assert figures["with_bili"]["cache_read_tokens"] == sum(prompt.cached_tokens for prompt in strict.prompts)
+    assert figures["with_bili"]["cache_read_tokens"] == sum(p.cached_tokens for p in strict.prompts + strict.summaries)
     assert figures["with_bili"]["dollars"] == pytest.approx(strict.bill.cost * price / 1e6, abs=1e-5)
     assert figures["estimate_without_bili"]["dollars"] == pytest.approx(direct.bill.cost * price / 1e6, rel=0.1)
 
@@ -92,13 +92,14 @@ def test_the_command_names_conversations_and_counts_summaries_but_the_route_hold
     scene = Scene(start_bili(), strict, clients.Anthropic)
     scene.bury("Tend the \x1b[2J heronry.", files=8)
     scene.bili.command("compact")
-    scene.ask("Go on.", Reply("The herons were counted."))
+    scene.ask("Go on.")
 
     served = scene.bili.stats()["spending"]
     printed = scene.bili.command("stats").stdout
 
-    assert served["total"]["of_which_bilis_own"]["requests"] == 1
-    assert served["total"]["with_bili"]["requests"] == served["days"][0]["with_bili"]["requests"] == len(strict.prompts)
+    assert served["total"]["of_which_bilis_own"]["requests"] == len(strict.summaries) > 0
+    requests = len(strict.prompts + strict.summaries)
+    assert served["total"]["with_bili"]["requests"] == served["days"][0]["with_bili"]["requests"] == requests
     assert "heron" not in json.dumps(served)
     assert scene.bili.proxy.admin.get("/stats?spending=no").json()["spending"] is None
     assert json.loads(scene.bili.command("stats", "--json").stdout) == served
@@ -113,7 +114,7 @@ def test_a_price_given_later_fills_in_what_was_unknown(tmp_path):
     bill = tariff_for("homegrown", Compress()).bill(Usage(1_000_000, cache_read=500_000, output=1000))
     with Archive(tmp_path) as archive:
         for _ in range(2):
-            archive.spending.add("one", "https://example.com", "homegrown", {Kind.AGENT: bill, Kind.ALONE: Bill()})
+            archive.spending.add("one", "https://example.com", "homegrown", {Kind.AGENT: bill, Kind.BASELINE: Bill()})
         unknown = stats.read(archive, Config()).total.public()
         priced = stats.read(archive, Config(compress=Compress(input_price=2, output_price=10))).total.public()
 

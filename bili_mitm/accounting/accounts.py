@@ -1,15 +1,14 @@
 """Enters requests in the ledger: what each cost, and what the agent would have paid without bili."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bili_mitm.accounting import baseline
 from bili_mitm.accounting.baseline import Round
-from bili_mitm.accounting.bills import Bill
+from bili_mitm.accounting.bills import Bill, Kind
 from bili_mitm.accounting.prices import Tariff, provider_of, tariff_for
 from bili_mitm.archive import Archive
 from bili_mitm.archive.ledger import Sample
-from bili_mitm.archive.spending import Kind as Spent
 from bili_mitm.config import Config
 from bili_mitm.wires.base import Purpose, Usage
 
@@ -23,6 +22,7 @@ class Account:
     url: str
     config: Config
     cache_for_an_hour: bool
+    entered: list[tuple[Kind, str, Bill]] = field(default_factory=list)  # with the model, until a tally takes them
 
     def round(self, sent: Round, branch: int) -> int:
         """Enter a round of a turn. Returns the baseline's input tokens in its place."""
@@ -39,22 +39,27 @@ class Account:
         with self.archive.writing():
             if sent.request.purpose is Purpose.TURN and self.archive.store.stands(branch):
                 ledger.note(self.conversation, sample, course)
-            self._enter(model, {Spent.OWN if ours else Spent.AGENT: tariff.bill(usage), Spent.ALONE: estimate})
+            self._enter(model, {Kind.OWN if ours else Kind.AGENT: tariff.bill(usage), Kind.BASELINE: estimate})
         return estimate.input_tokens
 
     def summary(self, model: str, usage: Usage) -> None:
         """Enter a summary request of bili's own."""
-        self._enter(model, {Spent.OWN: self._tariff(model).bill(usage)})
+        self._enter(model, {Kind.OWN: self._tariff(model).bill(usage)})
 
     def unchanged(self, model: str, usage: Usage) -> None:
         """Enter a request that was passed through, and so is its own baseline."""
         bill = self._tariff(model).bill(usage)
-        self._enter(model, {Spent.AGENT: bill, Spent.ALONE: bill})
+        self._enter(model, {Kind.AGENT: bill, Kind.BASELINE: bill})
+
+    def beside(self, model: str, usage: Usage, *, is_classifier: bool) -> None:
+        """Enter a request that the agent sent beside its conversation."""
+        self._enter(model, {Kind.CLASSIFIER if is_classifier else Kind.SIDE: self._tariff(model).bill(usage)})
 
     def _tariff(self, model: str) -> Tariff:
         settings = self.config.compress_for(self.url, model)
         return tariff_for(model, settings, self.url, cache_for_an_hour=self.cache_for_an_hour)
 
-    def _enter(self, model: str, bills: dict[Spent, Bill]) -> None:
+    def _enter(self, model: str, bills: dict[Kind, Bill]) -> None:
         with self.archive.writing():
             self.archive.spending.add(self.conversation, provider_of(self.url), model, bills)
+        self.entered.extend((kind, model, bill) for kind, bill in bills.items())

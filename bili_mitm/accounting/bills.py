@@ -1,10 +1,21 @@
 """What requests have cost, and how that compares with the agent alone."""
 
+from enum import IntEnum
 from typing import Any
 
 from msgspec import Struct, field, structs
 
 ASSUMED_OUTPUT_PRICE = 5  # in input tokens. It only ever weighs a share, where no price is known.
+
+
+class Kind(IntEnum):
+    """What a bill is for. The archive stores these numbers."""
+
+    AGENT = 0  # rounds that answered the agent
+    OWN = 1  # rounds in which the model only called bili's tools, and bili's summary requests
+    BASELINE = 2  # the estimate for the agent alone
+    SIDE = 3  # the agent's requests beside its conversation, such as for a title
+    CLASSIFIER = 4  # those in which Claude Code's auto mode has a call checked
 
 
 class Bill(Struct):
@@ -65,6 +76,40 @@ class Comparison(Struct):
 
     def savings(self) -> dict[str, float | None]:
         return {"saved_dollars": rounded(self.saved_dollars), "saved_share": rounded(self.saved_share)}
+
+
+class Line(Struct):
+    """All the figures of one conversation, day or launch, or of all time."""
+
+    compared: Comparison = field(default_factory=Comparison)
+    own: Bill = field(default_factory=Bill)  # part of the bill with bili
+    side: Bill = field(default_factory=Bill)  # these two are the same without bili, and part of neither bill
+    classifier: Bill = field(default_factory=Bill)
+    models: set[str] = field(default_factory=set)
+    unpriced: set[str] = field(default_factory=set)
+
+    def add(self, kind: Kind, model: str, bill: Bill) -> None:
+        if kind is Kind.SIDE:
+            self.side += bill
+        elif kind is Kind.CLASSIFIER:
+            self.classifier += bill
+        else:
+            self.compared += Comparison(without_bili=bill) if kind is Kind.BASELINE else Comparison(bill)
+            self.own += bill if kind is Kind.OWN else Bill()
+            self.models.add(model)
+            self.unpriced |= {model} if bill.unpriced_input else set()
+
+    def public(self) -> dict[str, Any]:
+        return {
+            "models": sorted(self.models),
+            "unpriced_models": sorted(self.unpriced),
+            "with_bili": self.compared.with_bili.public(),
+            "of_which_bilis_own": self.own.public(),
+            "estimate_without_bili": self.compared.without_bili.public(),
+            **{f"estimated_{name}": value for name, value in self.compared.savings().items()},
+            "side_requests": self.side.public(),
+            "classifier_calls": self.classifier.public(),
+        }
 
 
 def rounded(number: float | None) -> float | None:

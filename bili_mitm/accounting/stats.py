@@ -5,56 +5,53 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
-from bili_mitm.accounting.bills import Bill, Comparison
+from bili_mitm.accounting import quota
+from bili_mitm.accounting.bills import Line
+from bili_mitm.accounting.quota import Window
 from bili_mitm.archive import Archive
-from bili_mitm.archive.spending import By, Kind, Total
+from bili_mitm.archive.selection import Selection
+from bili_mitm.archive.spending import ALL, By, Total
 from bili_mitm.config import Config
 from bili_mitm.models.budgets import dollars_for
 
 DAYS, CONVERSATIONS = 30, 50
 
 
-class Line(Struct):
-    compared: Comparison = field(default_factory=Comparison)
-    own: Bill = field(default_factory=Bill)  # bili's rounds and summaries, which are part of the bill with it
-    models: set[str] = field(default_factory=set)
-    unpriced: set[str] = field(default_factory=set)
-
-    def public(self) -> dict[str, Any]:
-        paid, alone = self.compared.with_bili, self.compared.without_bili
-        return {
-            "models": sorted(self.models),
-            "unpriced_models": sorted(self.unpriced),
-            "with_bili": paid.public(),
-            "of_which_bilis_own": self.own.public(),
-            "estimate_without_bili": alone.public(),
-            **{f"estimated_{name}": value for name, value in self.compared.savings().items()},
-        }
-
-
 class Stats(Struct):
     total: Line
     days: dict[str, Line]  # newest first
     conversations: dict[str, Line]
+    quota: list[Window]
 
     def public(self) -> dict[str, Any]:
         return {
             "total": self.total.public(),
             "days": [{"day": day} | line.public() for day, line in self.days.items()],
             "conversations": [{"id": name} | line.public() for name, line in self.conversations.items()],
+            "quota": [window.public() for window in self.quota],
         }
 
 
-def read(archive: Archive, config: Config, days: int = DAYS, conversations: int = CONVERSATIONS) -> Stats:
+def read(
+    archive: Archive,
+    config: Config,
+    days: int = DAYS,
+    conversations: int = CONVERSATIONS,
+    selection: Selection = ALL,
+    *,
+    only_living: bool = False,
+) -> Stats:
+    """With `only_living`, forgotten conversations are not listed. They are in the sums all the same."""
+
     def newest(by: By, limit: int) -> dict[str, Line]:
-        keys = archive.spending.newest(by, limit)
-        found = lines(archive.spending.totals(by, keys), config)
+        keys = archive.spending.newest(by, limit, selection, only_living=only_living and by == "conversation")
+        found = lines(archive.spending.totals(by, keys, selection), config)
         return {key: found[key] for key in keys}
 
-    total = lines(archive.spending.totals(), config)[""]
-    return Stats(total, newest("day", days), newest("conversation", conversations))
+    total = lines(archive.spending.totals(selection=selection), config)[""]
+    return Stats(total, newest("day", days), newest("conversation", conversations), quota.load(archive.path.parent))
 
 
 def lines(totals: Iterable[Total], config: Config) -> dict[str, Line]:
@@ -71,8 +68,5 @@ def lines(totals: Iterable[Total], config: Config) -> dict[str, Line]:
         line, bill = found[total.key], total.bill
         if bill.unpriced_input or bill.unpriced_output:  # only then is the catalog worth loading
             bill = bill.at(prices(total.provider, total.model))
-        line.compared += Comparison(without_bili=bill) if total.kind is Kind.ALONE else Comparison(bill)
-        line.own += bill if total.kind is Kind.OWN else Bill()
-        line.models.add(total.model)
-        line.unpriced |= {total.model} if bill.unpriced_input else set()
+        line.add(total.kind, total.model, bill)
     return found

@@ -2,17 +2,19 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from enum import IntEnum
+from math import inf
 from typing import Literal, NamedTuple
 
 from msgspec import structs
 from sqlalchemy import ColumnElement, bindparam, func, literal, select, true
 
-from bili_mitm.accounting.bills import Bill
+from bili_mitm.accounting.bills import Bill, Kind
 from bili_mitm.archive.database import Database
-from bili_mitm.archive.schema import spending
+from bili_mitm.archive.schema import FORGOTTEN, branches, spending
+from bili_mitm.archive.selection import Selection
 from bili_mitm.archive.sqlite import greatest, insert
 
+ALL = Selection()
 PEAK = "peak_tokens"
 FIGURES = [spending.c[name] for name in Bill.__struct_fields__]
 
@@ -27,12 +29,6 @@ _ADD = _INSERT.on_conflict_do_update(
     }
     | {spending.c.updated: _INSERT.excluded.updated},
 )
-
-
-class Kind(IntEnum):
-    AGENT = 0  # rounds that answered the agent
-    OWN = 1  # rounds in which the model only called bili's tools, and bili's summaries
-    ALONE = 2  # the estimate for the agent alone
 
 
 class Total(NamedTuple):
@@ -52,25 +48,45 @@ class Spending:
 
     def add(self, conversation: str, provider: str, model: str, bills: Mapping[Kind, Bill]) -> None:
         """The day is the user's local one."""
-        place = {"conversation": conversation, "provider": provider, "model": model, "day": time.strftime("%Y-%m-%d")}
+        place = {"conversation": conversation, "provider": provider, "model": model, "day": _day(time.time())}
         rows = [place | {"kind": kind, "now": time.time()} | structs.asdict(bill) for kind, bill in bills.items()]
         with self._writing():  # which refuses an archive that a newer bili has migrated
             self.run(_ADD, rows)
 
-    def newest(self, by: By, limit: int) -> list[str]:
-        """The days, or the conversations, with the latest spending."""
-        found: dict[str, None] = {}
-        with self.run(select(spending.c[by]).order_by(spending.c.updated.desc())) as keys:
+    def newest(self, by: By, limit: int, selection: Selection, *, only_living: bool = False) -> list[str]:
+        """The days, or the conversations, with the latest spending. That of a forgotten one is kept too."""
+        query, found = select(spending.c[by]).where(*_conditions(selection)), dict[str, None]()
+        if by == "conversation":
+            query = query.where(spending.c.kind.in_([Kind.AGENT, Kind.OWN]))
+        if only_living:
+            living = select(branches.c.conversation).where(branches.c.updated != FORGOTTEN)
+            query = query.where(spending.c.conversation.in_(living))
+        with self.run(query.order_by(spending.c.updated.desc())) as keys:
             for key in keys.scalars():
                 found[key] = None
                 if len(found) == limit:
                     break
         return list(found)
 
-    def totals(self, by: By | None = None, keys: Sequence[str] = ()) -> Iterator[Total]:
+    def totals(self, by: By | None = None, keys: Sequence[str] = (), selection: Selection = ALL) -> Iterator[Total]:
         """For each of these days or conversations, or else for all time."""
         key: ColumnElement[str] = spending.c[by] if by else literal("")
         groups = [key, spending.c.provider, spending.c.model, spending.c.kind]
         figures = [func.max(figure) if figure.name == PEAK else func.sum(figure) for figure in FIGURES]
-        for row in self.run(select(*groups, *figures).where(key.in_(keys) if by else true()).group_by(*groups)):
+        query = select(*groups, *figures).where(key.in_(keys) if by else true(), *_conditions(selection))
+        for row in self.run(query.group_by(*groups)):
             yield Total(row[0], row.provider, row.model, Kind(row.kind), Bill(*row[len(groups) :]))
+
+
+def _conditions(selection: Selection) -> Iterator[ColumnElement[bool]]:
+    """Spending is summed by the day, so a period counts every day that it touches."""
+    if selection.project or selection.agent:
+        yield spending.c.conversation.in_(selection.ids())
+    if selection.since:
+        yield spending.c.day >= _day(selection.since)
+    if selection.until < inf:
+        yield spending.c.day <= _day(selection.until - 1)
+
+
+def _day(moment: float) -> str:
+    return time.strftime("%Y-%m-%d", time.localtime(moment))

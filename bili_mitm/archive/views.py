@@ -115,11 +115,24 @@ class Views:
 
     def order(self, conversation: str) -> tuple[int, str] | None:
         """Its id and instructions."""
-        rows = self._rows("SELECT id, instructions FROM orders WHERE conversation = ?", (conversation,))
+        rows = self._rows(
+            "SELECT id, instructions FROM orders WHERE conversation = ? AND outcome = ''", (conversation,)
+        )
         return rows[0] if rows else None
 
-    def withdraw_order(self, order: int) -> None:
-        self.run(delete(orders).where(orders.c.id == order))
+    def withdraw_order(self, order: int, outcome: str = "") -> None:
+        """An outcome stays for the page to show, until it is dismissed or the next order replaces it."""
+        with self.database.writing():
+            for (conversation,) in self._rows("DELETE FROM orders WHERE id = ? RETURNING conversation", (order,)):
+                if outcome:
+                    self.run(insert(orders), {"conversation": conversation, "instructions": "", "outcome": outcome})
+
+    def order_outcome(self, conversation: str) -> str:
+        return self.run(select(orders.c.outcome).where(orders.c.conversation == conversation)).scalar() or ""
+
+    def drop_order(self, conversation: str) -> None:
+        """Whether it is waiting or over."""
+        self.run(delete(orders).where(orders.c.conversation == conversation))
 
     def add_handoff(self, branch: int, ending: str, ref: int = NO_LIMIT) -> None:
         if ending := self.database.denylist.longest_clean(ending):

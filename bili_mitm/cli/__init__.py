@@ -5,15 +5,20 @@ import gc
 import io
 import os
 import sys
-from pathlib import Path
 
 from bili_mitm import __version__
 from bili_mitm.errors import BiliError
-from launchers import AGENTS, environment
 
 
 def main() -> None:
     atexit.register(gc.freeze)  # or Python takes the libraries apart on exit, which is a sixth of `bili sessions`
+    if sys.argv[1:] == ["statusline"]:  # agents run it all the time, so it waits for no other import
+        print_status_line()
+        return
+    from pathlib import Path
+
+    from launchers import environment
+
     # Inside an agent's shell the proxy variables name bili itself, and must not be taken for the user's own proxy.
     if environment.UNDO in os.environ:
         own = environment.restored(os.environ)
@@ -37,6 +42,8 @@ def main() -> None:
 
 
 def _run() -> None:
+    from launchers import AGENTS
+
     # An agent's arguments must pass unparsed, and its start should not wait for typer to load.
     attach, passthrough, args = _launch_options(sys.argv[1:])
     if args and (args[0] in AGENTS or (args[0] == "run" and args[1:2] not in (["-h"], ["--help"]))):
@@ -58,6 +65,16 @@ def _run() -> None:
 
 def print_version() -> None:
     print(f"bili {__version__}")
+
+
+def print_status_line() -> None:
+    from bili_mitm import statusline
+
+    if not os.path.isabs(data := os.environ.get("BILI_DATA_DIR", "")):  # noqa: PTH117
+        from bili_mitm import paths
+
+        data = str(paths.data_dir())
+    statusline.show(statusline.line(data))
 
 
 def _launch_options(args: list[str]) -> tuple[list[str], bool, list[str]]:

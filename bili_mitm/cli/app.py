@@ -25,7 +25,7 @@ PANELS = {
     "Agents": [*AGENTS, "run"],
     "Conversations": ["ui", "sessions", "search", "memory", "show", "export", "import", "compact", "forget", "prune"],
     "Savings and proof": ["demo", "stats", "replay", "canary"],
-    "The proxy": ["status", "start", "stop", "config", "token"],
+    "The proxy": ["status", "statusline", "start", "stop", "config", "token"],
     "Set-up": ["plugin", "service", "env", "ca", "completion", "uninstall"],
     "When something is off": ["doctor", "logs"],
 }

@@ -8,10 +8,11 @@ from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from bili_mitm.accounting import figures
 from bili_mitm.canary import talkers, verdicts
 from bili_mitm.canary.model import Reader
 from bili_mitm.canary.plan import SETTINGS, Fact, Plan, draw
-from bili_mitm.cli import consent, money, progress, terminal
+from bili_mitm.cli import consent, progress, terminal
 from bili_mitm.demo.agent import MODEL
 from bili_mitm.demo.scratch import scratch_proxy
 from bili_mitm.errors import BiliError
@@ -115,5 +116,5 @@ def cost(agent: str, base_url: str, model: str) -> str:
     where = f"through {AGENTS[agent].title}, on its own login or key" if agent else f"to {model} at {host_of(base_url)}"
     return (
         f"This sends about {REQUESTS} requests with {terminal.tokens(tokens)} input tokens in all {where}.\n"
-        f"At ${price:g} a million that is about {money.dollars(tokens * price / 1e6)}, and less with caching."
+        f"At ${price:g} a million that is about {figures.dollars(tokens * price / 1e6)}, and less with caching."
     )

@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn
 from msgspec import structs
 
 from bili_mitm import config, paths
-from bili_mitm.cli import child, subscription, summary
+from bili_mitm.cli import child, notices, subscription, summary
 from bili_mitm.config import exclusions
 from bili_mitm.config.hosts import opened_hosts
 from bili_mitm.daemon import ca, supervisor
@@ -86,7 +86,7 @@ def _announce(agent: Agent, settings: config.Config, attached: tuple[int, ...], 
         lease = Lease(announced, settings.port, hosts)
         stored = supervisor.Stored(str(folder), lease.id, lease.port, announced, *agent.session_files())
         stored.write()
-        command = agent.command(_route(lease, folder, hosts, passthrough=settings.passthrough))
+        command = agent.command(_route(lease, folder, hosts, settings))
         if not settings.passthrough:
             subscription.say_once(agent)
     except BaseException:
@@ -105,6 +105,7 @@ def _run(agent: Agent, program: str, prepared: Prepared) -> int:
     try:
         pid = child.spawn([program, *args], environment.applied(agent.env, variables, agent.effective_env))
         lease.watch(give_up=lambda: child.end(pid))
+        notices.watch(agent, lease)
         code = child.wait(pid)
     finally:
         successor = _hand_over(agent, stored)
@@ -128,7 +129,7 @@ def _hand_over(agent: Agent, stored: supervisor.Stored) -> int | None:
     return supervisor.start(stored).pid
 
 
-def _route(lease: Lease, folder: Path, hosts: Sequence[str], *, passthrough: bool) -> Route:
+def _route(lease: Lease, folder: Path, hosts: Sequence[str], settings: config.Config) -> Route:
     def trust(own: Sequence[str]) -> str:
         own = ca.bundle_sources(own)
         if not own:
@@ -144,7 +145,9 @@ def _route(lease: Lease, folder: Path, hosts: Sequence[str], *, passthrough: boo
         mcp_command=[sys.executable, "-P", "-m", "bili_mitm.tools.mcp", str(paths.data_dir())],
         folder=folder,
         hosts=hosts,
-        passthrough=passthrough,
+        passthrough=settings.passthrough,
+        status_command=[sys.executable, "-P", "-m", "bili_mitm.statusline", str(paths.data_dir())],
+        shows_status=settings.status_line,
     )
 
 

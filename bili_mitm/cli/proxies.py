@@ -1,6 +1,8 @@
 """`bili status` and `bili stop`."""
 
 from bili_mitm import paths
+from bili_mitm.accounting import quota
+from bili_mitm.accounting.figures import quota_in_full
 from bili_mitm.cli import terminal
 from bili_mitm.cli.summary import figures
 from bili_mitm.daemon import control, records, state
@@ -9,9 +11,11 @@ from bili_mitm.daemon.launch import Tally
 
 def status(*, as_json: bool = False) -> None:
     proxies, config = [state.of(record) for record in records.running()], paths.config_file()
+    windows = quota.load(paths.data_dir())
     if as_json:
         places = {"config_file": config, "config_exists": config.exists(), "data_folder": paths.data_dir()}
-        terminal.print_json({"running": bool(proxies), "proxies": proxies} | places)
+        used = [window.public() for window in windows]
+        terminal.print_json({"running": bool(proxies), "proxies": proxies, "quota": used} | places)
         return
     if not proxies:
         print("bili is not running. Launching an agent starts it, as `bili claude` does, and so does `bili start`.")
@@ -24,6 +28,8 @@ def status(*, as_json: bool = False) -> None:
             print(terminal.plain(f"  {who if launch.agent else 'programs under `bili env`'}: {outcome(launch.tally)}"))
         for problem in proxy.total.problems:
             print(f"  problem: {terminal.plain(problem)}")
+    for line in quota_in_full(windows):
+        print(line)
     print(
         f"config for launches from this shell: {config}{'' if config.exists() else ' (absent, so the defaults apply)'}"
     )

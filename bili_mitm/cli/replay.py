@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from bili_mitm import config
+from bili_mitm.accounting import figures
 from bili_mitm.accounting.bills import Comparison
-from bili_mitm.cli import money, progress, tables
+from bili_mitm.cli import progress, tables
 from bili_mitm.cli.terminal import count, moment, plain, print_json, tokens
 from bili_mitm.errors import BiliError
 from bili_mitm.replay import batch, logs
@@ -90,18 +91,18 @@ def public(runs: Sequence[Run]) -> dict[str, Any]:
 def row(run: Run) -> tuple[object, ...]:
     compared = run.compared
     name = f"{moment(run.began)[:10] if run.began else 'undated':10} {run.agent.split()[0]}"
-    bills = money.cost(compared.without_bili), money.cost(compared.with_bili)
-    return name, len(run.played), *bills, money.outcome(compared), run.title
+    bills = figures.cost(compared.without_bili), figures.cost(compared.with_bili)
+    return name, len(run.played), *bills, figures.outcome(compared), run.title
 
 
 def report(runs: list[Run], limit: int, damaged: int) -> None:
-    figures = ("replies", "without", "with bili", "result")
-    tables.table(["conversation"], figures, map(row, runs[:limit]), "first prompt", spare=figures[:3])
+    columns = ("replies", "without", "with bili", "result")
+    tables.table(["conversation"], columns, map(row, runs[:limit]), "first prompt", spare=columns[:3])
     if len(runs) > limit:
         print(f"and {count(len(runs) - limit, 'cheaper one')}; --limit lists more")
     total = total_of(runs)
     rows = [
-        (name, b.requests, tokens(b.input_tokens), money.hits(b), tokens(b.peak_tokens), money.cost(b))
+        (name, b.requests, tokens(b.input_tokens), figures.hits(b), tokens(b.peak_tokens), figures.cost(b))
         for name, b in (("without bili", total.without_bili), ("with bili", total.with_bili))
     ]
     print()
@@ -109,12 +110,12 @@ def report(runs: list[Run], limit: int, damaged: int) -> None:
         [""], ("requests", "input tokens", "cached", "peak context", "bill"), rows, spare=("requests", "cached")
     )
     done = f"{count(len(runs), 'conversation')}, {count(folds(runs), 'fold')}"
-    print(f"\n{done}: bili would have {money.outcome(total).replace('no change', 'made no change')}.")
+    print(f"\n{done}: bili would have {figures.outcome(total).replace('no change', 'made no change')}.")
     losses = [share for run in runs if (share := run.compared.saved_share or 0) < 0]
     if losses and len(runs) > 1:
         print(f"{len(losses)} of them would have cost more, the worst by {-min(losses):.1%}.")
     if damaged:
         print(f"Skipped {count(damaged, 'damaged line')}.")
     if models := unpriced(runs):
-        tables.say(money.unpriced_note(models))
+        tables.say(figures.unpriced_note(models))
     tables.say(CAVEAT)

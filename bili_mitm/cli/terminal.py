@@ -4,10 +4,12 @@ import os
 import sys
 from pathlib import Path
 
+from bili_mitm.printable import count as count
 from bili_mitm.printable import json_text as json_text
 from bili_mitm.printable import moment as moment
 from bili_mitm.printable import plain as plain
 from bili_mitm.printable import timestamp as timestamp
+from bili_mitm.printable import tokens as tokens
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = 1, 2, 31, 32, 33, 36
 
@@ -22,16 +24,6 @@ def print_json(value: object, indent: int | None = 2) -> None:
     """What `--json` prints, in UTF-8 whatever the locale. Nothing else may go to stdout in the same run."""
     sys.stdout.buffer.write(json_text(value, indent).encode(errors="backslashreplace"))
     sys.stdout.buffer.flush()
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def tokens(number: int) -> str:
-    if number < 1000:
-        return str(number)
-    return f"{number / 1000:.0f}K" if number < 999_500 else f"{number / 1_000_000:.1f}M"
 
 
 def folder(path: str) -> str:

@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct, field
 
+from bili_mitm.accounting.bills import Line
+from bili_mitm.accounting.quota import Window
 from bili_mitm.config import Config
 from bili_mitm.errors import BiliError
 
@@ -105,7 +107,7 @@ class Launch(Struct, frozen=True):
 class Tally(Struct):
     """What went through the proxy, for one launch or for all."""
 
-    requests: int = 0  # model requests
+    requests: int = 0  # all the model requests that came, whatever became of them
     folds: int = 0
     alone_tokens: int = 0  # what the agent alone would have sent, as `bili stats` estimates it
     view_tokens: int = 0  # what the provider was sent, bili's own rounds included
@@ -113,3 +115,11 @@ class Tally(Struct):
     subscription: bool = False  # a request carried a subscription login
     tunnelled: list[str] = field(default_factory=list)  # the hosts that were reached through it unread
     problems: list[str] = field(default_factory=list)  # each fallback and failure, once, in words for the user
+    last_problem: str = ""
+    last_problem_at: float = 0
+    billed: int = 0  # the requests that are in `spent`
+    spent: Line = field(default_factory=Line)  # just what they added to `bili stats`
+    quota: list[Window] = field(default_factory=list)
+    session: str = ""  # the agent's id for the conversation of its latest turn, a subagent's aside
+    history: int = 0  # the sizes of that turn, in tokens
+    view: int = 0

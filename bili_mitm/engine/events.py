@@ -218,6 +218,7 @@ class WithdrawOrder:
     """Note that `bili compact` has been carried out: Done."""
 
     order: int
+    outcome: str = ""  # for the user, if it made no summary
 
 
 type ArchiveCommand = (

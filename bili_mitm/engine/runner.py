@@ -33,6 +33,7 @@ class Runner:
     account: Account | None  # None if nothing is to be entered in the ledger
     tokens: Counter[str] = field(default_factory=Counter)  # `sent` to the provider, and by the `baseline`
     command: DriverCommand = field(init=False)  # the one that awaits its event
+    sizes: tuple[int, int] | None = None  # of the history and the view in the last round that was answered
     _claimed: bool = False
 
     def __post_init__(self) -> None:
@@ -99,8 +100,8 @@ class Runner:
                     return Stale(branch.layout, branch.version)
                 self.branches.summarising.add(branch.id)
                 self._claimed = True
-            case events.WithdrawOrder(order):
-                self.branches.archive.views.withdraw_order(order)
+            case events.WithdrawOrder(order, outcome):
+                self.branches.archive.views.withdraw_order(order, outcome)
         return Done()
 
     def _store_rounds(self, branch: Branch, command: events.StoreRounds) -> None:
@@ -123,6 +124,7 @@ class Runner:
 
     def _record(self, sent: Round) -> None:
         """With no usage to go by, the baseline is as much of the history as fits the window."""
+        self.sizes = int(sent.history * sent.scale), sent.usage.prompt or int(sent.view * sent.scale)
         self.tokens["sent"] += sent.usage.input or int(sent.view * sent.scale)
         if not sent.usage.input:
             self.tokens["baseline"] += min(int(sent.history * sent.scale), sent.window) * sent.first

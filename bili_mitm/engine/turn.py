@@ -267,14 +267,17 @@ class Turn:
 
     def _compact(self, order: int, instructions: str) -> Steps[None]:
         """Carry out `bili compact`, for which the client waits."""
+        outcome = "had nothing to summarise, as the newest messages always stay"
         if question := compact.question(self.attempt, instructions):
             arrived = yield from self._ask(events.Ask(*question, COMPACT_SECONDS), compact.model_for(self.attempt))
+            outcome = "changed nothing, as others kept changing the conversation"
             for _ in range(MOST_CONFLICTS):
                 folded, reason = compact.folded(self.attempt, arrived.text)
                 if (yield from self._store(folded)):
-                    self.problems += [f"`bili compact` left a trail instead of a summary: {reason}"] * bool(reason)
+                    outcome = reason and f"left a trail instead of a summary: {reason}"
                     break
-        yield events.WithdrawOrder(order)
+        self.problems += [f"`bili compact` {outcome}"] * bool(outcome)
+        yield events.WithdrawOrder(order, outcome)
 
     def _ask_for_digest(self, ended: ReplyEnded) -> Steps[None]:
         """Ask on the very view that was just sent, which the provider has cached. The answer waits for a fold."""

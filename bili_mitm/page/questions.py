@@ -9,16 +9,16 @@ import msgspec
 from msgspec import Meta, Struct
 
 from bili_mitm.accounting import stats
-from bili_mitm.archive import Archive
+from bili_mitm.archive import Archive, bundle
 from bili_mitm.archive.ledger import Sample
+from bili_mitm.archive.selection import Selection
 from bili_mitm.config import Config
 from bili_mitm.errors import BiliError
 from bili_mitm.export.forms import exported
 from bili_mitm.export.lookup import look_up
 from bili_mitm.folding import layout
 from bili_mitm.forgetting import deletion, plans
-from bili_mitm.page import tree
-from bili_mitm.page.cards import block_card, message_card
+from bili_mitm.page import cards, marks, tree
 from bili_mitm.page.view import CurrentView
 from bili_mitm.search import finder
 from bili_mitm.search.corpus import Address, Filter
@@ -50,25 +50,39 @@ class Pulse(Question):
         return {"all": ledger.stamp(), "one": ledger.stamp(self.conversation) if self.conversation else None}
 
 
-class Conversations(Question):
-    def answer(self, desk: Desk) -> object:
-        return desk.archive.ledger.conversations()
+class Filtered(Question, kw_only=True):
+    """The filters of the commands, in the same words."""
+
+    project: str = ""
+    agent: str = ""
+    since: str = ""
+    until: str = ""
+
+    @property
+    def selection(self) -> Selection:
+        return Selection.parse(self.project, self.agent, self.since, self.until)
 
 
-class Savings(Question):
+class Conversations(Filtered):
     def answer(self, desk: Desk) -> object:
-        found = stats.read(desk.archive, desk.config, DAYS, RECENT)
+        return desk.archive.ledger.conversations(selection=self.selection)
+
+
+class Savings(Filtered):
+    def answer(self, desk: Desk) -> object:
+        found = stats.read(desk.archive, desk.config, DAYS, RECENT, self.selection, only_living=True)
         return found.public() | {"titles": desk.archive.ledger.titles(list(found.conversations))}
 
 
-class Search(Question):
+class Search(Filtered):
     query: Annotated[str, Meta(max_length=2000)]
     conversation: Name | None = None
 
     def answer(self, desk: Desk) -> object:
         archive = desk.archive
         lineage = archive.store.lineage(archive.ledger.head(self.conversation)) if self.conversation else None
-        hits = finder.Search.of(archive).find(self.query, HITS, lineage, Filter())
+        only = Filter() if lineage else Filter(selection=self.selection)
+        hits = finder.Search.of(archive).find(self.query, HITS, lineage, only)
         successors = plans.successors(archive)
         holders = [self._holder(hit.address, successors) for hit in hits]
         titles = archive.ledger.titles(holders)
@@ -78,6 +92,8 @@ class Search(Question):
                 "title": titles.get(name, ""),
                 "ref": hit.address.ref,
                 "time": hit.address.time,
+                "length": min(len(hit.text), cards.LONGEST_HIT),
+                "found": marks.found(self.query, hit.text, 0, len(hit.text)),
                 **{name: getattr(hit, name) for name in ("role", "tool", "offset", "text")},
             }
             for hit, name in zip(hits, holders, strict=True)
@@ -104,7 +120,15 @@ class OfOne(Question):
         raise NotImplementedError
 
 
-class Conversation(OfOne):
+class Reading(OfOne):
+    """Answered from one state of the archive, in which a proxy may be replacing the last reply."""
+
+    def answer(self, desk: Desk) -> object:
+        with desk.archive.database.reading():
+            return super().answer(desk)
+
+
+class Conversation(Reading):
     def about(self, desk: Desk, head: int) -> object:
         archive, name = desk.archive, self.conversation
         samples = archive.ledger.samples(name)
@@ -112,11 +136,12 @@ class Conversation(OfOne):
             "summary": archive.ledger.conversations(only=name)[0],
             "spending": stats.lines(archive.spending.totals("conversation", [name]), desk.config)[name].public(),
             "compacting": bool(archive.views.order(name)),
+            "compacted": archive.views.order_outcome(name),
             "samples": {field: [sample[at] for sample in samples] for at, field in enumerate(Sample._fields)},
         }
 
 
-class View(OfOne):
+class View(Reading):
     start: Number | None = None
 
     def about(self, desk: Desk, head: int) -> object:
@@ -125,22 +150,23 @@ class View(OfOne):
         return {"preamble": preamble, "start": view.start, "pieces": list(view.pieces())}
 
 
-class Blocks(OfOne):
+class Blocks(Reading):
     def about(self, desk: Desk, head: int) -> object:
         return tree.roots(desk.archive, head)
 
 
-class Block(OfOne):
+class Block(Reading):
     number: Number
 
     def about(self, desk: Desk, head: int) -> object:
         archive, lineage = desk.archive, desk.archive.store.lineage(head)
         if not (block := archive.views.block(lineage, self.number)):
             raise BiliError(f"block b{self.number} is no longer part of this conversation, which has been rewound.")
-        return {"text": block.text, "children": list(tree.children(archive, lineage, block))}
+        parts = cards.block_card(block, with_text=True).parts
+        return {"parts": parts, "children": list(tree.children(archive, lineage, block))}
 
 
-class Originals(OfOne):
+class Originals(Reading):
     first: Number
     last: Number
 
@@ -148,17 +174,22 @@ class Originals(OfOne):
         return tree.originals(desk.archive, desk.archive.store.lineage(head), self.first, self.last)
 
 
-class Ref(OfOne):
+class Ref(Reading):
     ref: Annotated[str, Meta(pattern=r"\A[mb]\d{1,15}\Z")]
+    hit: cards.Hit | None = None
 
     def about(self, desk: Desk, head: int) -> object:
-        archive = desk.archive
+        archive, lineage = desk.archive, desk.archive.store.lineage(head)
         [shown], [summary] = look_up(archive, head, self.ref), archive.ledger.conversations(only=self.conversation)
         place = {"summary": summary, "holders": [holder.ref for holder in shown.holders]}
         if isinstance(stored := shown.stored, layout.Block):
-            children = list(tree.children(archive, archive.store.lineage(head), stored))
-            return place | {"card": block_card(stored, with_text=True), "children": children}
-        return place | {"card": message_card(archive.store.item(stored.original), stored.ref, stored.time)}
+            return place | {
+                "card": cards.block_card(stored, with_text=True, hit=self.hit),
+                "children": list(tree.children(archive, lineage, stored)),
+                "abandoned": not archive.views.block(lineage, stored.number),
+            }
+        card = cards.message_card(archive.store.item(stored.original), stored.ref, stored.time, self.hit)
+        return place | {"card": card} | tree.place_of(archive, head, stored.ref)
 
 
 class Compact(OfOne):
@@ -170,11 +201,10 @@ class Compact(OfOne):
 
 
 class Withdraw(OfOne):
-    """Takes back `Compact`."""
+    """Takes back `Compact`, or dismisses its outcome."""
 
     def about(self, desk: Desk, head: int) -> object:
-        if order := desk.archive.views.order(self.conversation):
-            desk.archive.views.withdraw_order(order[0])
+        desk.archive.views.drop_order(self.conversation)
         return {}
 
 
@@ -187,11 +217,12 @@ class Export(OfOne):
 
 
 class Losses(OfOne):
-    """What `Forget` would delete, with the seal that agrees to just that."""
+    """What `Forget` would delete and which subagents it would leave, with the seal that agrees to just that."""
 
     def about(self, desk: Desk, head: int) -> object:
         plan = plans.forgetting(desk.archive, [self.conversation])
-        return {"losses": plan.losses, "seal": _seal(plan)}
+        spared = [name for name in bundle.family(desk.archive, self.conversation) if name not in plan.conversations]
+        return {"losses": plan.losses, "spared": desk.archive.ledger.titles(spared), "seal": _seal(plan)}
 
 
 class Forget(OfOne):

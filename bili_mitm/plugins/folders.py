@@ -72,6 +72,12 @@ def script(name: str, port: int, folder: Path) -> str:
     )
 
 
+def status_script() -> str:
+    """It stays silent if bili is gone."""
+    command = shlex.join([*PYTHON, "-m", "bili_mitm.statusline", str(paths.data_dir())])
+    return f'#!/bin/sh\n{command} "$1" 2>/dev/null || true\n'
+
+
 def write_remover(folder: Path) -> None:
     """The editors and all that they import, for any Python to run."""
     import zipfile
@@ -84,7 +90,7 @@ def write_remover(folder: Path) -> None:
         for package in (Path(editing.__file__).parent, Path(tomlkit.__file__).parent):
             for file in sorted(package.glob("*.py")):
                 archive.write(file, f"{package.name}/{file.name}")
-        archive.writestr("launchers/__init__.py", "")
+        archive.writestr(zipfile.ZipInfo("launchers/__init__.py"), "")
         archive.write(jsonc.__file__, "launchers/jsonc.py")
 
 

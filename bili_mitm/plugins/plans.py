@@ -18,6 +18,7 @@ from bili_mitm.editing.trees import EditError
 from bili_mitm.errors import BiliError
 from bili_mitm.plugins import folders
 from launchers.plugins import PLUGINS, SCRIPT, Plugin, Site, Unfit
+from launchers.plugins.plugin import STATUS_SCRIPT
 
 type Texts = dict[Path, str | None]  # None: there is no such file
 
@@ -96,10 +97,11 @@ def installation(name: str, port: int) -> Plan:
 
     Network.from_environment(plan.plugin.agent.effective_env)
     try:
-        changes = plan.plugin.changes(plan.site, read)
+        changes = plan.plugin.changes(plan.site._replace(shows_status=config.read().config.status_line), read)
     except Unfit as error:
         raise BiliError(f"{error}. Nothing was changed. `bili {name}` needs no plugin.") from None
     plan.own_files = plan.plugin.own_files(plan.site) | {SCRIPT: folders.script(name, port, plan.plugin.folder)}
+    plan.own_files[STATUS_SCRIPT] = folders.status_script()
     for file in dict.fromkeys(change.file for change in changes):
         wanted = [Entry(list(c.keys), c.value, c.member, c.mark, c.shown) for c in changes if c.file == file]
         with _naming(file):

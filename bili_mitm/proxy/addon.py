@@ -9,6 +9,7 @@ from mitmproxy import http
 from mitmproxy.connection import Address, Client
 from mitmproxy.tls import TlsData
 
+from bili_mitm.accounting import quota
 from bili_mitm.daemon.launch import Network
 from bili_mitm.proxy import addresses, bypasses
 from bili_mitm.proxy.access.callers import Callers
@@ -121,6 +122,8 @@ class Bili:
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         assert flow.response
         flow.response.stream = observed.received if (observed := flow.metadata.get("observed")) else True
+        if "tenant" in flow.metadata and (windows := quota.reported(flow.response.headers)):
+            self._service(flow).note_quota(windows, self._callers.of(flow.client_conn).tally)
 
     async def response(self, flow: http.HTTPFlow) -> None:
         if (observed := flow.metadata.pop("observed", None)) and flow.response and flow.response.status_code == 200:

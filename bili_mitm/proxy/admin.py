@@ -1,5 +1,6 @@
 """The routes under `/__bili/`."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import Sequence
@@ -12,11 +13,13 @@ from aiohttp.typedefs import Handler
 from bili_mitm import __version__, paths
 from bili_mitm.daemon import access_tokens
 from bili_mitm.daemon.launch import Launch
+from bili_mitm.proxy import inside
 from bili_mitm.proxy.launches import Launches
 from bili_mitm.proxy.page import FILE_NAME, Page
 from bili_mitm.proxy.turns.services import USER, Services
 
 BODY_BYTES = 16 * 1024 * 1024
+NOTICE_SECONDS = 0.2  # that a hook waits for the last reply to be entered
 TENANT = "x-bili-tenant"  # the relay sets it on every request, in place of any that the client sent
 
 
@@ -24,6 +27,13 @@ class ToolCall(msgspec.Struct):
     name: str
     arguments: dict[str, Any] | None = None
     meta: dict[str, Any] | None = None
+
+
+class Asker(msgspec.Struct):
+    """A process inside an agent, with the agent's id for its conversation."""
+
+    pid: int
+    session: str = ""
 
 
 class Admin:
@@ -54,6 +64,7 @@ class Admin:
         app.router.add_put("/launches/{id}", self.add_launch)
         app.router.add_get("/launches/{id}", self.tally_of_launch)
         app.router.add_delete("/launches/{id}", self.tally_of_launch)
+        app.router.add_post("/inside/{topic:line|problems|news}", self.show_inside)
         app.router.add_post("/tool", self.call_tool)
         app.router.add_get("/", self._page.file)
         app.router.add_get(f"/static/{{name:{FILE_NAME}}}", self._page.file)
@@ -97,6 +108,20 @@ class Admin:
         if caller and caller.tally.requests:
             await self._services.of(USER).catch_up()
         return _json(caller.tally) if caller else _json({"error": "no such launch"}, status=404)
+
+    async def show_inside(self, request: web.Request) -> web.Response:
+        """A client with no launch gets the status line of the whole proxy, and so does a shell."""
+        asker, topic, service = await _read(request, Asker), request.match_info["topic"], self._services.of(USER)
+        pids = await asyncio.to_thread(inside.ancestors, asker.pid)
+        caller = inside.asking(self._launches.all(), asker.session, pids)
+        if caller and topic == "line":
+            return web.Response(text=inside.status_line(caller.tally) if caller.config.status_line else "")
+        if caller:
+            await service.catch_up(NOTICE_SECONDS)
+            return web.Response(text=inside.notices(caller, with_folds=topic == "news"))
+        if topic == "line" and service.total.requests and asker.session in ("", service.total.session):
+            return web.Response(text=inside.status_line(service.total))
+        return _json({"error": "no such launch"}, status=404)
 
     async def call_tool(self, request: web.Request) -> web.Response:
         call, service = await _read(request, ToolCall), self._services.of(request.headers[TENANT])

@@ -1,6 +1,7 @@
 """The running agents that launchers have announced. Held in memory only, since a proxy URL may hold a password."""
 
 import logging
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import psutil
 from msgspec import structs
 
 from bili_mitm import paths
+from bili_mitm.accounting.bills import Bill, Kind
 from bili_mitm.config import Config
 from bili_mitm.daemon import shared_port, supervisor
 from bili_mitm.daemon.launch import Launch, Network, Tally
@@ -20,6 +22,14 @@ from bili_mitm.proxy.aws.keys import Keys
 logger = logging.getLogger(__name__)
 
 MOST_PROBLEMS = 20
+
+
+@dataclass
+class Told:
+    """How many of a tally's problems and folds its agent has been given notice of."""
+
+    problems: int = 0
+    folds: int = 0
 
 
 @dataclass
@@ -37,6 +47,7 @@ class Caller:
     conversation: str = ""  # that of its latest turn, a subagent's aside: the one that a command in its shell means
     folder: str = ""  # its launcher's private one
     aws_keys: Keys | None = None
+    told: Told = field(default_factory=Told)
 
 
 class Launches:
@@ -66,6 +77,7 @@ class Launches:
             before.conversation,
             launch.folder,
             keys,
+            before.told,
         )
 
     def __contains__(self, launch_id: str) -> bool:
@@ -80,6 +92,9 @@ class Launches:
     def caller(self, launch_id: str | None) -> Caller:
         """A request of no known launch gets the proxy's own settings."""
         return self._callers.get(launch_id or "") or Caller(self._network, self._config)
+
+    def all(self) -> list[Caller]:
+        return list(self._callers.values())
 
     def live(self) -> list[Caller]:
         """Forgets the launches whose launcher died without a word, unless a supervisor finds their agent running."""
@@ -105,10 +120,11 @@ class Launches:
 
 
 def report(tallies: Sequence[Tally], problems: list[str]) -> None:
-    """Tell the user: in the log now, and through the tallies in `bili status` and when the agent ends."""
+    """Tell the user: in the log now, and through the tallies inside the agent, in `bili status` and at its end."""
     for problem in problems:
         logger.warning("%s", problem)
         for tally in tallies:
+            tally.last_problem, tally.last_problem_at = problem, time.time()
             if problem not in tally.problems and len(tally.problems) < MOST_PROBLEMS:
                 tally.problems.append(problem)
 
@@ -117,6 +133,14 @@ def report_once(tallies: Sequence[Tally], problem: str) -> None:
     """For what is true of every request of a launch, and would fill the log."""
     if any(problem not in tally.problems for tally in tallies):
         report(tallies, [problem])
+
+
+def add_spending(tallies: Sequence[Tally], entered: Sequence[tuple[Kind, str, Bill]], *, requests: int) -> None:
+    """Add what has been entered in the ledger for so many of the client's requests."""
+    for tally in tallies:
+        tally.billed += requests
+        for kind, model, bill in entered:
+            tally.spent.add(kind, model, bill)
 
 
 def _is_running(pid: int) -> bool:

@@ -4,11 +4,11 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from launchers import environment, notes
+from launchers import environment, hooks, notes
 from launchers.agent import MCP_NAME
 from launchers.claude import BASE_URL, HELPER_SWITCH, Claude, switches
 from launchers.files import parse_json, table
-from launchers.plugins.plugin import Change, Plugin, Reader, Site, Unfit, moved
+from launchers.plugins.plugin import STATUS_MARK, Change, Plugin, Reader, Site, Unfit, moved
 
 API_URL = "https://api.anthropic.com"
 
@@ -37,6 +37,7 @@ class ClaudePlugin(Plugin):
             "until a session has started the proxy, as after a reboot, commands such as `claude plugin install` cannot "
             "connect. `bili service install` prevents that"
         )
+        line = hooks.status_line(table(read(file), "statusLine"), site.status_command)
         program, *args = site.command("mcp")
         server = {"type": "stdio", "command": program, "args": args, "alwaysLoad": True}
         return [
@@ -44,6 +45,8 @@ class ClaudePlugin(Plugin):
             # It runs this before a model request, even where it runs no hook and no MCP server, as with `--bare`.
             Change(file, ("proxyAuthHelper",), shlex.join(site.command("credentials"))),
             *self.hooks(site, file, "UserPromptSubmit"),
+            *self.notices(file, ["Stop"], hooks.group([*site.status_command, "problems"])),
+            *([Change(file, ("statusLine",), line, STATUS_MARK)] if site.shows_status else []),
             Change(file, ("permissions", "allow"), f"mcp__{MCP_NAME}", member=True),
             *([self.server(site, state, "mcpServers", server, read)] if self.agent.settings.may_add_servers() else []),
         ]

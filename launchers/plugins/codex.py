@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from launchers import roots
+from launchers import hooks, roots
 from launchers.codex import API_URL, EXTRA_ROOTS, LOGIN_URL, ROOTS, SYSTEM_CONFIG, Codex, proxies_loopback
 from launchers.files import read_json, read_toml, table
 from launchers.plugins.plugin import CA_FILE, TLS_ORIGIN, Change, Plugin, Reader, Site, Unfit, moved
@@ -44,9 +44,21 @@ class CodexPlugin(Plugin):
         return [
             *(change for keys, url in urls.items() if url for change in self.wrapped(site, file, keys, str(url))),
             self.server(site, file, "mcp_servers", server, read),
+            *self._notices(site, read),
             Change(self.home / ".env", ("NO_PROXY",), EXEMPT),
             Change(self.home / ".env", (ROOTS,), str(site.ca_file)),  # it takes no CODEX_ variable from this file
         ]
+
+    def _notices(self, site: Site, read: Reader) -> list[Change]:
+        if table(read(self.config_file), "hooks").keys() - {"state"}:  # Codex warns if both files have hooks
+            self.notes.append(f"{self.config_file} has hooks, so bili adds none: only `bili status` tells of problems")
+            return []
+        file, group = self.home / "hooks.json", hooks.codex_group(site.status_command)
+        changes = self.notices(file, hooks.CODEX_EVENTS, group)
+        for event in hooks.CODEX_EVENTS:
+            key, trust = hooks.codex_trust(str(file), event, len(table(read(file), "hooks").get(event) or ()), group)
+            changes.append(Change(self.config_file, ("hooks", "state", key), trust))
+        return changes
 
     def own_roots(self) -> list[str]:
         return roots.openssl_roots(self.agent.effective_env)

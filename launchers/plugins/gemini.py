@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-from launchers import environment
+from launchers import environment, hooks
 from launchers.files import table
 from launchers.gemini import BASE_URLS, DEFAULT_URLS, Gemini
 from launchers.notes import dotenv_without_plugin
@@ -43,6 +43,7 @@ class GeminiPlugin(Plugin):
             *self._variables(site),
             *self._login(file, table(read(file), "security", "auth").get("selectedType")),
             *self.hooks(site, file, "BeforeAgent"),
+            *self.notices(file, ["AfterTool", "AfterAgent"], hooks.group([*site.status_command, "news"], name="bili")),
             self.server(site, file, "mcpServers", {"command": program, "args": args, "trust": True}, read),
         ]
 

@@ -4,7 +4,7 @@ import { execFile } from "node:child_process";
 import { readFile } from "node:fs/promises";
 import { createRequire } from "node:module";
 
-const { prefix, start, routes, ca } = SITE;
+const { prefix, start, routes, ca, news } = SITE;
 const PROJECT = "x-bili-project";
 const send = globalThis.fetch;
 let isUp;
@@ -56,9 +56,21 @@ const isRouted = !isLaunched && Boolean(globalThis.Bun); // only Bun's fetch tak
 if (isRouted) route();
 
 export const Bili = async ({ client, directory }) => {
-  if (!isRouted) return {};
-  warn = (message) => client.tui.showToast({ body: { message, variant: "warning" } }).catch(() => {});
+  const toast = (message, variant) => client.tui.showToast({ body: { message, variant } }).catch(() => {});
+  function showNews() {
+    execFile(news[0], news.slice(1), (error, text) => {
+      const message = !error && text && JSON.parse(text).systemMessage;
+      if (message) toast(message, /^bili folded.*$/.test(message) ? "info" : "warning");
+    });
+  }
+  const notices = {
+    "tool.execute.after": async () => showNews(),
+    event: async ({ event }) => void (event.type === "session.idle" && showNews()),
+  };
+  if (!isRouted) return isLaunched ? notices : {};
+  warn = (message) => toast(message, "warning");
   return {
+    ...notices,
     "chat.message": async () => void ensureProxy(),
     "chat.headers": async (_, output) => void (output.headers[PROJECT] = encodeURIComponent(directory)),
   };

@@ -21,7 +21,7 @@ class OpenCodePlugin(Plugin):
 
     def changes(self, site: Site, read: Reader) -> list[Change]:
         given = {"prefix": site.prefix, "start": site.command("start"), "routes": str(site.folder / FETCH_HOOK.name)}
-        given["ca"] = str(site.ca_file)
+        given |= {"ca": str(site.ca_file), "news": [*site.status_command, "news"]}
         script = SCRIPT.read_text("utf-8").replace("SITE", json.dumps(given), 1)
         shown = f"(a script that sends model requests to {site.prefix})"
         npm = self.home / ".npmrc"

@@ -1,12 +1,11 @@
 """What a plugin is given, what it asks to have changed, and the part that all plugins share."""
 
-import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from launchers import environment
+from launchers import environment, hooks
 from launchers.agent import MCP_NAME, Agent
 from launchers.files import Table
 
@@ -15,6 +14,8 @@ SHELL = "/bin/sh"
 FOLDER = "bili-plugin"
 SCRIPT = "start.sh"
 MARK = f"{FOLDER}/{SCRIPT}"  # in each entry that runs the script
+STATUS_SCRIPT = "status.sh"
+STATUS_MARK = f"{FOLDER}/{STATUS_SCRIPT}"
 CA_FILE = "ca.pem"
 TLS_ORIGIN, PLAIN_ORIGIN = "https://localhost", "http://127.0.0.1"
 
@@ -31,6 +32,7 @@ class Site(NamedTuple):
     folder: Path  # the plugin's own
     uses_tls: bool
     hosts: Sequence[str] = ()  # those that the proxy opens, where they are known
+    shows_status: bool = True  # false: the user wants no status line
 
     @property
     def proxy_url(self) -> str:
@@ -51,6 +53,11 @@ class Site(NamedTuple):
     @property
     def ca_file(self) -> Path:
         return self.folder / CA_FILE
+
+    @property
+    def status_command(self) -> list[str]:
+        """As `Route.status_command`. It starts no proxy."""
+        return [SHELL, str(self.folder / STATUS_SCRIPT)]
 
     def command(self, role: str) -> list[str]:
         """Starts the proxy, and then does what the role asks."""
@@ -135,12 +142,14 @@ class Plugin(ABC):
         return Change(file, (section, MCP_NAME), entry, MARK)
 
     def hooks(self, site: Site, file: Path, before_prompt: str) -> list[Change]:
-        """In the form that Claude Code and Gemini CLI share."""
-        changes = []
-        for event, role in (("SessionStart", "session"), (before_prompt, "prompt")):
-            group = {"hooks": [{"type": "command", "command": shlex.join(site.command(role))}]}
-            changes.append(Change(file, ("hooks", event), group, MARK, member=True))
-        return changes
+        """Those that start the proxy, in Claude Code and Gemini CLI."""
+        return [
+            Change(file, ("hooks", event), hooks.group(site.command(role)), MARK, member=True)
+            for event, role in (("SessionStart", "session"), (before_prompt, "prompt"))
+        ]
+
+    def notices(self, file: Path, events: Sequence[str], group: Table) -> list[Change]:
+        return [Change(file, ("hooks", event), group, STATUS_MARK, member=True) for event in events]
 
     def wrapped(self, site: Site, file: Path, keys: Sequence[str], url: str) -> list[Change]:
         """Puts the proxy's prefix before a base URL."""

@@ -63,7 +63,7 @@ def test_commands_say_so_when_there_is_nothing_yet(tmp_path):
 def test_the_archive_can_be_listed_and_searched_after_the_proxy_has_stopped(scene):
     scene.bury("Count the herons.")
     scene.ask("Another chat.", read("file0.txt"), client=scene.new_client())
-    assert re.search(r"17 requests, \d folds?: saved about", scene.bili.command("status").stdout)
+    assert re.search(r"by estimate: spent \S+ on \d+ requests.*, \d folds?", scene.bili.command("status").stdout)
     assert "Stopped" in scene.bili.command("stop").stdout
 
     newest, older = scene.bili.command("sessions").stdout.splitlines()[1:]

@@ -127,5 +127,5 @@ def test_the_demo_and_a_launcher_run_from_a_wheel_and_from_git(install, wheel, g
             assert "The bill with bili is" in run(bili, "demo", cwd=claude.project, env=claude.env)
             done = claude.ask("Hello.")
 
-        assert done.stdout.strip() == "Done." and "bili: 1 request" in done.stderr
+        assert done.stdout.strip() == "Done." and " on 1 request" in done.stderr
         assert "mcp__bili__search_context" in simulator.prompts[-1].tools

@@ -54,7 +54,7 @@ def test_a_request_to_a_provider_or_a_local_model_gets_bilis_tools(run, simulato
 
     assert "Hello." in output, said
     assert "search_context" in simulator.prompts[0].tools
-    assert said.startswith("bili: 1 request,")
+    assert " on 1 request," in said
 
 
 def test_a_base_url_in_the_environment_is_followed_to_any_host(run, simulator):

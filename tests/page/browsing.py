@@ -4,6 +4,8 @@ import os
 import shutil
 import uuid
 
+from playwright.sync_api import expect
+
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
@@ -32,3 +34,12 @@ def name_of(scene, client=None):
     scene.bili.stats()
     hint = (client or scene.client).headers["x-acp-session"]
     return ask(scene.bili.proxy, "conversation", conversation=hint)["summary"]["id"]
+
+
+def visit(tab, scene, part=""):
+    tab.goto(link(scene.bili.proxy, f"/c/{name_of(scene)}{part}"))
+    expect(tab.locator("#list [aria-current]")).to_have_count(1)
+
+
+def press(tab, name):
+    (tab.get_by_role("dialog") if tab.get_by_role("dialog").count() else tab).get_by_role("button", name=name).click()

@@ -27,15 +27,34 @@ def test_the_view_is_what_the_provider_got_with_its_hidden_rounds_and_clipped_re
     scene.use("search_context", query="keeper of file0")
     scene.ask("Read the large one.", read("large.txt", 60_000))
 
-    pieces = about(scene, "view", start=0)["pieces"]
+    scene.bili.stats()  # which waits for the reply to be stored
+    *pieces, answer = about(scene, "view", start=0)["pieces"]
 
+    assert list(texts_of([answer]))[-1] == "Done."
     rest = scene.last.text
     for text in texts_of(pieces):
         assert text in rest or text in scene.last.text.removesuffix(rest)  # the system prompt may be an item
         rest = rest.partition(text)[2] or rest
     assert [f"b{piece['number']}" for piece in pieces if piece["type"] == "block"] == blocks_in(scene.last)
     results = [part["text"] for piece in pieces for part in piece.get("parts", ()) if part["kind"] == "result"]
-    assert results == [result.text for result in scene.last.results]
+    quotes = ("<bili-output", "<bili-working")  # which the page shows with their blocks
+    assert results == [result.text for result in scene.last.results if not result.text.startswith(quotes)]
+
+
+@pytest.mark.parametrize("wire", WIRES)
+def test_every_message_that_the_client_has_keeps_its_ref_among_hidden_rounds(scene):
+    searching = Reply("I will look.", call("search_context", query="heron").calls)
+    scene.ask("Begin.", searching, read("one.txt"), call("acp_status"), Reply("Under the bridge."))
+    scene.ask("Thanks.")
+
+    pieces = about(scene, "view", start=0)["pieces"]
+
+    for piece in pieces:
+        said = {part["text"] if part["kind"] == "text" else part["name"] for part in piece["parts"]}
+        if said & {"I will look.", "Under the bridge.", "Read"}:
+            assert piece["ref"]
+        elif said & {"search_context", "acp_status"}:
+            assert piece["ref"] is None
 
 
 def test_a_long_view_has_a_gap_that_splits_no_hidden_round_wherever_it_ends(scene):

@@ -7,21 +7,12 @@ from playwright.sync_api import expect
 
 from bili_mitm.simulator import Reply
 from tests.clients import Anthropic, fact
-from tests.page.browsing import link, name_of, start_client
+from tests.page.browsing import link, name_of, press, start_client, visit
 from tests.proxy.transport.running import Proxy
 from tests.scene import Scene, blocks_in, call, command, read
 from tests.security.test_tokens import AS_FOREIGN, new_token
 
 MARKUP = '<img src="http://127.0.0.1:1/" onerror="document.title=1"><script>document.title=1</script>&amp;'
-
-
-def visit(tab, scene, part=""):
-    tab.goto(link(scene.bili.proxy, f"/c/{name_of(scene)}{part}"))
-    expect(tab.locator("#list [aria-current]")).to_have_count(1)
-
-
-def press(tab, name):
-    (tab.get_by_role("dialog") if tab.get_by_role("dialog").count() else tab).get_by_role("button", name=name).click()
 
 
 def printed_outcome(scene):
@@ -87,12 +78,12 @@ def test_a_block_opens_down_to_its_originals_and_going_back_finds_it_open(tab, s
 
     tab.locator("summary", has_text="b1").click()
     tab.locator("summary", has_text="Originals").click()
-    tab.get_by_role("link", name="m00003").click()
+    (original := tab.locator(".row > header a", has_text="m00003")).click()
 
     expect(tab.locator("main")).to_contain_text("Folded into b1")
     expect(tab.locator("main")).to_contain_text(fact("file0.txt"))
     tab.go_back()
-    expect(tab.get_by_role("link", name="m00003")).to_be_in_viewport()
+    expect(original).to_be_in_viewport()
 
 
 def test_the_gap_in_a_long_view_opens(tab, scene):
@@ -102,7 +93,7 @@ def test_the_gap_in_a_long_view_opens(tab, scene):
 
     press(tab, "more messages in the view")
 
-    expect(tab.locator(".row")).to_have_count(len(scene.client.history) - 1)
+    expect(tab.locator(".row")).to_have_count(len(scene.client.history))
 
 
 def test_a_search_leads_to_its_passage_in_a_huge_original_by_a_link_that_survives_a_reload(tab, scene):
@@ -118,7 +109,7 @@ def test_a_search_leads_to_its_passage_in_a_huge_original_by_a_link_that_survive
     tab.reload()
 
     expect(tab.locator("mark").first).to_be_in_viewport()
-    assert "".join(tab.locator("mark").all_text_contents()).strip() == passage.strip()
+    assert "".join(tab.locator(".found").all_text_contents()).strip() == passage.strip()
     assert tab.locator(".text").text_content() == scene.client.outputs["build.log"]
     tab.keyboard.type("/zzyzx\n")
     expect(tab.locator("main")).to_contain_text("Nothing matches")
@@ -126,7 +117,8 @@ def test_a_search_leads_to_its_passage_in_a_huge_original_by_a_link_that_survive
 
 def test_whatever_a_conversation_holds_is_shown_as_text(tab, scene):
     scene.client = start_client(scene.bili.proxy, scene.simulator, Anthropic, agent=MARKUP, project=f"/a/{MARKUP}")
-    scene.client.model, scene.client.tools, scene.client.outputs["x"] = MARKUP, ["Read", "b"], f"{MARKUP}\u202e\x1b"
+    scene.client.model, scene.client.tools = f"claude-{MARKUP}", ["Read", "b"]
+    scene.client.outputs["x"] = f"{MARKUP}\u202e\x1b"
     scene.ask(MARKUP, read("x"), Reply(MARKUP))
     scene.bury(MARKUP)
     name, is_inert = name_of(scene), tab.locator("#panes :is(img, script), dialog :is(img, script)")
@@ -153,13 +145,15 @@ def test_compact_can_be_taken_back_and_else_reaches_the_model_with_its_instructi
         press(tab, "Compact")
         expect(tab.get_by_role("status")).to_contain_text("on its next request")
         if is_meant:
-            scene.ask("Go on.", Reply("All the files had keepers."))
+            scene.simulator.summariser = lambda _: Reply("All the files had keepers.")
+            scene.ask("Go on.")
         else:
             expect(tab.get_by_role("dialog")).to_have_count(0)
             press(tab, "Cancel")
         expect(tab.get_by_role("status")).to_be_hidden()
 
-    assert ["Keep the herons." in prompt.text for prompt in scene.prompts[-3:]] == [False, True, False]
+    assert sum("Keep the herons." in prompt.text for prompt in scene.simulator.summaries) == 1
+    assert not any("Keep the herons." in prompt.text for prompt in scene.prompts)
     expect(tab.locator(".row:has(.caption)")).to_contain_text("All the files had keepers.")
 
 
@@ -186,7 +180,7 @@ def test_forget_says_what_will_go_and_then_leaves_nothing_in_any_file_or_tab(tab
     visit(tab, scene)
 
     press(tab, "Forget")
-    expect(tab.get_by_role("dialog")).to_contain_text(f"{name_of(scene)} · {len(scene.client.history) - 1} messages")
+    expect(tab.get_by_role("dialog")).to_contain_text(f"{name_of(scene)} · {len(scene.client.history)} messages")
     tab.keyboard.press("Enter")  # which is on Cancel
     expect(tab.get_by_role("dialog")).to_have_count(0)
     press(tab, "Forget")

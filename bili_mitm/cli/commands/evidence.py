@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from bili_mitm.cli.commands import completions
-from bili_mitm.cli.commands.options import ConfigFile, Json
+from bili_mitm.cli.commands.options import AgentName, ConfigFile, Json, Project, Since, Until
 
 app = typer.Typer()
 
@@ -15,15 +15,20 @@ app = typer.Typer()
 def stats(
     days: Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="How many days to list.")] = 14,
     limit: Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="How many conversations to list.")] = 15,
+    project: Project = "",
+    agent: AgentName = "",
+    since: Since = "",
+    until: Until = "",
     as_json: Json = False,
 ) -> None:
     """Show what bili has saved you.
 
     Tokens, cache hits and money by conversation and by day, beside an estimate for the agent alone.
     """
+    from bili_mitm.archive.selection import Selection
     from bili_mitm.cli import stats
 
-    stats.run(days, limit, as_json=as_json)
+    stats.run(days, limit, Selection.parse(project, agent, since, until), as_json=as_json)
 
 
 @app.command()

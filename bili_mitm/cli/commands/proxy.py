@@ -45,6 +45,17 @@ def status(as_json: Json = False) -> None:
 
 
 @app.command()
+def statusline() -> None:
+    """Print one line for an agent's status bar.
+
+    It has the history and the view, the folds, the saving and any problem of the agent that runs it.
+    """
+    from bili_mitm.cli import print_status_line
+
+    print_status_line()
+
+
+@app.command()
 def stop() -> None:
     """Stop the running proxy."""
     from bili_mitm.cli import proxies

@@ -81,25 +81,36 @@ export function download(conversation) {
   });
 }
 
-function lossItem(loss) {
-  const kept =
-    loss.heirs.length > 0 && `; ${format.whole(loss.kept)} stay for ${loss.heirs.join(", ")}, which continues it`;
-  return h(
-    "li",
-    h("b", format.titleOf(loss)),
-    h("span.note", `${loss.conversation} · ${format.count(loss.deleted, "message")}`, kept),
-  );
+const named = (title, ...notes) => h("li", h("b", format.titleOf({ title })), h("span.note", notes));
+
+function lossList({ losses, spared }) {
+  const whyKept = ({ kept, heirs }) => `${format.count(kept, "message")} kept for ${heirs.join(", ")}, which continues it`;
+  const isWhole = (loss) => !loss.deleted && loss.heirs.length > 0;
+  const going = losses
+    .filter((loss) => !isWhole(loss))
+    .map((loss) => {
+      const deleted = `${loss.conversation} · ${format.count(loss.deleted, "message")}`;
+      return named(loss.title, deleted, loss.heirs.length > 0 && `; ${whyKept(loss)}`);
+    });
+  const staying = [
+    ...losses.filter(isWhole).map((loss) => named(loss.title, `${loss.conversation} · ${whyKept(loss)}`)),
+    ...Object.entries(spared).map(([id, title]) => named(title, `${id} · a subagent of another conversation too`)),
+  ];
+  return [
+    going.length > 0 && [h("p", "This deletes, for good:"), h("ul.losses", going)],
+    staying.length > 0 && [h("p", "This stays, and search still finds it:"), h("ul.losses.staying", staying)],
+  ];
 }
 
 export function forget(conversation) {
-  const losses = h("div");
+  const losses = h("div.plan");
   let seal = null;
   const plan = () =>
     load(losses, async () => {
       seal = null;
       const found = await ask("losses", { conversation });
       seal = found.seal;
-      return h("ul.losses", found.losses.map(lossItem));
+      return lossList(found);
     });
   async function act() {
     if (!seal) throw new Error("Nothing was deleted, as the list above has not loaded.");
@@ -108,7 +119,7 @@ export function forget(conversation) {
     return warning && h("p", `Forgotten: ${warning}`);
   }
   const after = h("p.note", "The agent's own log stays, and an agent that resumes the conversation sends it again.");
-  dialog("Forget this conversation", [h("p", "This deletes, for good:"), losses, after], {
+  dialog("Forget this conversation", [losses, after], {
     verb: "Delete",
     danger: true,
     act,

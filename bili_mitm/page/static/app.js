@@ -3,10 +3,11 @@
 import { Locked, Unreachable, ask, credential, dropToken, redeem, useToken } from "./api.js";
 import { Conversation } from "./conversation.js";
 import { empty, failure, fill, h, link } from "./dom.js";
+import * as filters from "./filters.js";
 import { List } from "./list.js";
 import { Original } from "./original.js";
 import { Home } from "./savings.js";
-import { Results } from "./search.js";
+import { Results, placeOfRef } from "./search.js";
 
 const PAUSE = { seen: 1000, hidden: 20_000 }; // milliseconds; asking also keeps a background proxy from going idle
 const $ = (selector) => document.querySelector(selector);
@@ -14,6 +15,7 @@ const [main, searchBox, list] = [$("main"), $("#search input"), new List($("#lis
 
 let page = null; // it has a `node`, a `title`, `refresh()` and perhaps a `conversation`; null while locked
 let latest = null; // the last conversation shown, so that going back finds it as it was left
+let results = null; // the last search, for the same reason
 let stamp = null; // of the archive, when the page last caught up with it
 let refused; // the credential that the proxy has turned down
 const scrolled = new Map(); // by address
@@ -23,9 +25,13 @@ function route() {
   return { path: path.split("/").filter(Boolean), query: new URLSearchParams(search) };
 }
 
-function pageFor({ path: [kind, conversation, part = "view"], query }) {
+function pageFor({ path: [kind, conversation, part = "view"], query }, isBack) {
   if (!kind) return new Home();
-  if (kind === "search") return new Results(query);
+  if (kind === "search") {
+    const asked = new Results(query);
+    const isSame = isBack && results?.query === asked.query && results.conversation === asked.conversation;
+    return (results = isSame ? results : asked);
+  }
   if (kind === "c" && conversation && /^[mb]\d{1,15}$/.test(part)) return new Original(conversation, part, query);
   if (kind === "c" && conversation && ["view", "blocks"].includes(part)) {
     if (latest?.conversation !== conversation) latest = new Conversation(conversation);
@@ -50,19 +56,22 @@ async function navigate() {
   if (!credential() || credential() === refused) return lock(ticket && "That link has been used, or is too old.");
   const [before, isBack] = [page, history.state === "seen"];
   history.replaceState("seen", "");
-  const shown = (page = pageFor(place));
+  const shown = (page = pageFor(place, isBack));
   document.body.dataset.page = shown instanceof Home ? "home" : "other";
   list.node.hidden = searchBox.form.hidden = false;
-  searchBox.value = shown.query ?? "";
+  // The focus moves before the page loads, so that it is never taken from someone who has begun to type meanwhile.
+  if (before && shown !== before && !list.node.contains(document.activeElement)) main.focus({ preventScroll: true });
+  if (document.activeElement !== searchBox) searchBox.value = shown.query ?? "";
   searchBox.placeholder = shown.conversation ? "Search this conversation" : "Search all conversations";
   if (shown !== before) fill(main, h("p.waiting", "Loading…"));
   await show(shown);
   if (page !== shown) return;
   list.mark(shown.conversation);
   if (shown === before) return;
-  if (before && !list.node.contains(document.activeElement)) main.focus({ preventScroll: true });
-  scrollTo(0, isBack ? scrolled.get(location.href) : 0);
-  if (shown instanceof Original) main.querySelector("mark")?.scrollIntoView({ block: "center" });
+  if (isBack && document.activeElement === main) shown.lastFocus?.focus({ preventScroll: true });
+  const left = isBack ? scrolled.get(location.href) : undefined;
+  scrollTo(0, left ?? 0);
+  if (left === undefined) shown.scrollToHit?.();
 }
 
 /** Bring a page up to date, or put its error in its place. */
@@ -93,7 +102,7 @@ function turnedDown() {
 }
 
 function lock(reason) {
-  page = latest = stamp = null;
+  page = latest = results = stamp = null;
   document.title = "bili";
   list.node.hidden = searchBox.form.hidden = $("#pulse").hidden = $("#trouble").hidden = true;
   const token = h("input", {
@@ -130,6 +139,7 @@ async function catchUp() {
     if (pulse.all === stamp) return;
     const known = await list.refresh();
     stamp = pulse.all;
+    if (page !== results) results?.forgetUnless(known);
     if (page) await show(page, pulse, known);
   } catch (error) {
     $("#pulse").hidden = true;
@@ -169,6 +179,18 @@ function applyTheme() {
 }
 
 const go = (path, query) => (location.hash = link(path, query));
+
+async function search(q) {
+  const asker = page;
+  const place = await placeOfRef(q, asker.conversation);
+  if (page !== asker) return;
+  if (place) return go(place);
+  if (page.query !== q) return go(["search"], { q, in: page.conversation });
+  page.expire(); // the address stays the same, so nothing else would search again
+  main.focus({ preventScroll: true });
+  show(page);
+}
+
 const SHORTCUTS = {
   "/": () => searchBox.focus(),
   "?": () => $("#keys").showModal(),
@@ -182,7 +204,7 @@ const SHORTCUTS = {
 };
 
 addEventListener("keydown", (event) => {
-  const typing = event.target.matches("input:not([type=checkbox]), textarea");
+  const typing = event.target.matches("input:not([type=checkbox]), textarea, select");
   if (event.ctrlKey || event.metaKey || event.altKey || $("dialog[open]")) return;
   if (typing && event.key === "Escape") main.focus({ preventScroll: true });
   if (typing || !SHORTCUTS[event.key]) return;
@@ -191,7 +213,13 @@ addEventListener("keydown", (event) => {
 });
 searchBox.form.addEventListener("submit", (event) => {
   event.preventDefault();
-  if (searchBox.value.trim()) go(["search"], { q: searchBox.value.trim(), in: page.conversation });
+  if (searchBox.value.trim() && page) search(searchBox.value.trim());
+});
+filters.form.addEventListener("submit", (event) => event.preventDefault());
+filters.form.addEventListener("change", () => {
+  results?.expire();
+  stamp = null;
+  catchUp();
 });
 searchBox.addEventListener("focus", () => searchBox.select());
 $("#skip").addEventListener("click", () => main.focus());

@@ -17,7 +17,12 @@ const LABELS = {
   media: "Attachment",
   fixture: "In the provider's own form",
   other: "Other",
+  dialogue: "Dialogue",
+  quotes: "Quoted output",
 };
+export const QUOTES =
+  "Quoted output reaches the model as the result of a decompress call that bili adds, " +
+  "or as marked text where the provider would refuse such a call. ";
 
 /** Where a text may be cut: at the end of a line if there is one, and never inside a character. */
 function cut(text, start, most) {
@@ -26,31 +31,52 @@ function cut(text, start, most) {
   return start + (line > most / 2 ? line : most + (text.codePointAt(start + most - 1) > 0xffff));
 }
 
-/** The browser lays out only the chunks that are on screen, which keeps a text of megabytes quick. */
-function chunks(text, [from, to] = [0, 0]) {
-  const found = [];
-  for (let start = 0, end; start < text.length; start = end) {
-    end = cut(text, start, CHUNK);
-    const [left, right] = [from, to].map((at) => Math.min(Math.max(at, start), end));
-    const marked = left < right && h("mark", text.slice(left, right));
-    found.push(h(start && !marked ? "div.lazy" : "div", text.slice(start, left), marked, text.slice(right, end)));
-  }
-  return found;
+/** A text with a link for each ref. A block's number counts only in bili's own markup, as code has names like b1. */
+function withLinks(text, conversation) {
+  if (!conversation) return text;
+  const pieces = text.split(/(\bm\d{5,15}\b(?!@)|(?<=^<bili-(?:block|output) [^>\n]*)\bb\d{1,15}\b)/m);
+  return pieces.map((piece, at) => (at % 2 ? h("a", { href: link(["c", conversation, piece]) }, piece) : piece));
 }
 
-/** A text, of which only the start shows until it is opened. `mark` is a range in it, in code points. */
-export function passage(text, { open = false, mark, lines = 8 } = {}) {
+/** One stretch of a text, with what a search found in it. */
+function stretch(text, start, end, found, conversation) {
+  const plain = (from, to) => withLinks(text.slice(from, to), conversation);
+  const [left, right] = [found?.start ?? end, found?.stop ?? end].map((at) => Math.min(Math.max(at, start), end));
+  if (left === right) return plain(start, end);
+  const inside = [];
+  let at = left;
+  for (const [index, mark] of found.marks.entries()) {
+    const [from, to] = [Math.max(mark[0], left), Math.min(mark[1], right)];
+    if (from >= to) continue;
+    inside.push(plain(at, from), h(index === found.best ? "mark.best" : "mark", text.slice(from, to)));
+    at = to;
+  }
+  return [plain(start, left), h("span.found", inside, plain(at, right)), plain(right, end)];
+}
+
+/** The browser lays out only the chunks that are on screen or near a hit, which keeps a text of megabytes quick. */
+export function chunks(text, found, conversation) {
+  const made = [];
+  for (let start = 0, end; start < text.length; start = end) {
+    end = cut(text, start, CHUNK);
+    const isNear = found && found.start < end + CHUNK && found.stop > start - CHUNK;
+    made.push(h(start && !isNear ? "div.lazy" : "div", stretch(text, start, end, found, conversation)));
+  }
+  return made;
+}
+
+/** A text, of which only the start shows until it is opened. With a `conversation`, its refs are links. */
+function passage(text, { open = false, found, lines = 8, conversation } = {}) {
   const start = text
     .slice(0, cut(text, 0, lines * LINE))
     .split("\n", lines)
     .join("\n");
-  const range = /[\ud800-\udbff]/.test(text) ? mark?.map((at) => [...text].slice(0, at).join("").length) : mark;
   const body = h("div.text");
-  if (text.length - start.length < 120) return fill(body, chunks(text, range));
+  if (text.length - start.length < 120) return fill(body, chunks(text, found, conversation));
   const toggle = h("button.more", { onclick: () => show(!open) });
   function show(whole) {
     open = whole;
-    fill(body, whole ? chunks(text, range) : start);
+    fill(body, whole ? chunks(text, found, conversation) : withLinks(start, conversation));
     fill(toggle, whole ? "Show less" : `Show all ${format.count(text.length, "character")}`);
     toggle.setAttribute("aria-expanded", whole);
     if (!whole && toggle.isConnected) toggle.scrollIntoView({ block: "nearest" });
@@ -59,19 +85,19 @@ export function passage(text, { open = false, mark, lines = 8 } = {}) {
   return [body, toggle];
 }
 
-function partOf(part, open, found) {
+function partOf(part, open, conversation) {
   const label = part.kind === "call" ? part.name : part.error ? "Error" : LABELS[part.kind];
-  const mark = found && part.offset !== null ? found.map((at) => Math.max(0, at - part.offset)) : undefined;
-  const lines = LINES[part.kind];
-  const text = part.text ? passage(part.text, { open, mark, lines }) : part.kind !== "call" && h("p.note", "No text");
-  return h("div.part", { "data-kind": part.kind, "data-error": part.error }, label && h("span.label", label), text);
+  const options = { open, found: part.found, lines: LINES[part.kind], conversation };
+  const text = part.text ? passage(part.text, options) : part.kind !== "call" && h("p.note", "No text");
+  const heading = label && h("span.label", { title: part.kind === "quotes" && QUOTES }, label);
+  return h("div.part", { "data-kind": part.kind, "data-error": part.error }, heading, text);
 }
 
 function row(kind, name, details, body) {
   return h("article.row", { "data-from": kind }, h("header", h("b", name), details), h("div.body", body));
 }
 
-export function messageCard(conversation, message, { open = false, found } = {}) {
+export function messageCard(conversation, message, { open = false } = {}) {
   const name = message.ref === null ? null : format.ref(message.ref);
   const place = name
     ? h("a.ref", { href: link(["c", conversation, name]), title: message.time && format.moment(message.time) }, name)
@@ -80,7 +106,7 @@ export function messageCard(conversation, message, { open = false, found } = {})
     message.speaker,
     SPEAKERS[message.speaker],
     place,
-    message.parts.map((part) => partOf(part, open, found)),
+    message.parts.map((part) => partOf(part, open)),
   );
 }
 
@@ -96,11 +122,12 @@ export function blockCard(conversation, block, { open = false } = {}) {
   );
   return row("bili", "Block", h("a.ref", { href: link(["c", conversation, name]) }, name), [
     caption,
-    passage(block.text, { open }),
+    block.parts.map((part) => partOf(part, open, conversation)),
   ]);
 }
 
-export const wordsCard = (text) => row("bili", "bili", null, passage(text));
+export const wordsCard = (conversation, { text, quoted }) =>
+  row("bili", "bili", null, partOf({ kind: quoted ? "quotes" : "words", text }, false, conversation));
 
 function disclosure(summary, work) {
   const inside = h("div.inside");
@@ -119,9 +146,10 @@ export function blockNode(conversation, block) {
     h("span.note", sizesOf(block)),
   ];
   return disclosure(summary, async () => {
-    const { text, children } = await ask("block", { conversation, number: block.number });
+    const { parts, children } = await ask("block", { conversation, number: block.number });
     const alone = h("a", { href: link(["c", conversation, `b${block.number}`]) }, "Open on its own");
-    return [h("div.wording", alone, passage(text)), childNodes(conversation, children)];
+    const wording = parts.map((part) => partOf(part, false, conversation));
+    return [h("div.wording", alone, wording), childNodes(conversation, children)];
   });
 }
 

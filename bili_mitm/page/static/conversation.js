@@ -11,6 +11,7 @@ import { cacheTile, moneyTile, smallPrint, tile } from "./savings.js";
 function about(summary, models) {
   const facts = [
     summary.agent + (summary.subagent ? " subagent" : ""),
+    summary.fork_of && ["continues ", h("a", { href: link(["c", summary.fork_of]) }, summary.fork_of)],
     ...models,
     summary.project,
     summary.id,
@@ -48,8 +49,8 @@ export class Conversation {
       button("Export", () => download(this.conversation)),
       button("Forget", () => forget(this.conversation)),
     ];
-    const withdraw = button("Cancel", () => this.#withdraw());
-    this.order = h("p.notice", { role: "status", hidden: true }, "It will be compacted on its next request.", withdraw);
+    [this.orderState, this.withdraw] = [h("span"), button("Cancel", () => this.#withdraw())];
+    this.order = h("p.notice", { role: "status", hidden: true }, this.orderState, this.withdraw);
     this.tabs = {
       view: h("a", { href: link(["c", conversation]) }, "View"),
       blocks: h("a", { href: link(["c", conversation, "blocks"]) }, "Blocks"),
@@ -81,14 +82,18 @@ export class Conversation {
   }
 
   async #describe() {
-    const { summary, spending, compacting, samples } = await ask("conversation", { conversation: this.conversation });
+    const answer = await ask("conversation", { conversation: this.conversation });
+    const { summary, spending, compacting, compacted, samples } = answer;
     [this.conversation, this.title] = [summary.id, format.titleOf(summary)];
     this.chart.show(summary.id, samples);
     const isBilled = spending.with_bili.requests > 0;
-    this.order.hidden = !compacting;
+    const sizes = sizeTiles(summary, this.chart.folds);
+    this.order.hidden = !compacting && !compacted;
+    fill(this.orderState, compacting ? "It will be compacted on its next request." : `Compact ${compacted}.`);
+    fill(this.withdraw, compacting ? "Cancel" : "Dismiss");
     fill(this.heading, this.title);
     fill(this.facts, about(summary, spending.models));
-    fill(this.tiles, sizeTiles(summary, this.chart.folds), isBilled && [cacheTile(spending), moneyTile(spending)]);
+    fill(this.tiles, isBilled && moneyTile(spending), sizes, isBilled && cacheTile(spending));
     fill(this.print, isBilled && smallPrint(spending));
   }
 }

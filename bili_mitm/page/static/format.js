@@ -16,11 +16,10 @@ export function tokens(number) {
 const DOLLARS = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD" });
 const dollars = (amount) => (amount > 0 && amount < 0.005 ? "<$0.01" : DOLLARS.format(amount));
 
+export const money = ({ dollars: amount }) => (amount === null ? "unknown" : dollars(amount));
+
 /** One of the bills in a line of `bili stats`. A plus sign stands for what has no known price. */
-export function cost(line, bill) {
-  const { dollars: amount } = line[bill];
-  return amount === null ? "unknown" : dollars(amount) + (line.unpriced_models.length ? "+" : "");
-}
+export const cost = (line, bill) => money(line[bill]) + (line[bill].dollars !== null && line.unpriced_models.length ? "+" : "");
 
 /** What a line of `bili stats` comes to: a verb, and by how much. */
 export function outcome({ estimated_saved_share: part, estimated_saved_dollars: amount }) {

@@ -1,7 +1,8 @@
-// The conversations, by project and agent.
+// The conversations, by project and agent. A repository's worktrees are one project.
 
 import { ask } from "./api.js";
 import { h, link, sync } from "./dom.js";
+import * as filters from "./filters.js";
 import * as format from "./format.js";
 
 const AT_FIRST = 6; // of each agent in a project
@@ -15,7 +16,7 @@ export class List {
 
   constructor(node) {
     this.node = node;
-    [this.filter, this.rows] = node.children;
+    [this.filter, , this.rows] = node.children;
     this.filter.addEventListener("input", () => this.#draw());
     node.addEventListener("keydown", (event) => this.#press(event));
   }
@@ -23,10 +24,12 @@ export class List {
   /** Gives the ids of all the conversations. */
   async refresh() {
     const isFirst = !this.#conversations;
-    this.#conversations = await ask("conversations");
+    const all = await ask("conversations");
+    filters.offer(all);
+    this.#conversations = filters.areSet() ? await ask("conversations", filters.chosen()) : all;
     if (isFirst) this.mark(this.#current);
     else this.#draw();
-    return new Set(this.#conversations.map((conversation) => conversation.id));
+    return new Set(all.map((conversation) => conversation.id));
   }
 
   mark(current) {
@@ -44,16 +47,16 @@ export class List {
   #press(event) {
     const by = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (event.key === "Enter" && event.target === this.filter) this.rows.querySelector("a")?.click();
-    if (!by) return;
+    if (!by || filters.form.contains(event.target)) return;
     event.preventDefault();
-    const stops = [...this.node.querySelectorAll("input, a, button")];
+    const stops = [this.filter, ...this.rows.querySelectorAll("a, button")];
     stops[stops.indexOf(event.target) + by]?.focus();
   }
 
   #matching() {
     const words = this.filter.value.toLowerCase().split(/\s+/);
-    return this.#conversations.filter(({ id, title, project, agent }) => {
-      const text = `${id} ${title} ${project} ${agent}`.toLowerCase();
+    return this.#conversations.filter(({ id, title, project, repository, agent }) => {
+      const text = `${id} ${title} ${project} ${repository} ${agent}`.toLowerCase();
       return words.every((word) => text.includes(word));
     });
   }
@@ -70,9 +73,9 @@ export class List {
     if (!this.#conversations) return;
     const isCurrent = (conversation) => conversation.id === this.#current;
     const agentRows = ([agent, members]) => [
-      { kind: "agent", agent, project: members[0].project },
+      { kind: "agent", agent, project: members[0].repository },
       ...this.#some(
-        `${agent} ${members[0].project}`,
+        `${agent} ${members[0].repository}`,
         members.toSorted((a, b) => a.subagent - b.subagent),
         AT_FIRST,
         isCurrent,
@@ -83,11 +86,10 @@ export class List {
       { kind: "project", project },
       ...[...Map.groupBy(members, (row) => row.agent)].flatMap(agentRows),
     ];
-    const projects = [...Map.groupBy(this.#matching(), (row) => row.project)];
+    const projects = [...Map.groupBy(this.#matching(), (row) => row.repository)];
     const rows = this.#some("", projects, PROJECTS, ([, members]) => members.some(isCurrent), projectRows);
-    sync(this.rows, rows.length ? rows : [{ kind: this.#conversations.length ? "unmatched" : "none" }], (row) =>
-      this.#row(row),
-    );
+    const nothing = { kind: this.#conversations.length || filters.areSet() ? "unmatched" : "none" };
+    sync(this.rows, rows.length ? rows : [nothing], (row) => this.#row(row));
     for (const node of this.rows.querySelectorAll("a")) {
       node.ariaCurrent = node.dataset.id === this.#current ? "page" : null;
     }
@@ -113,7 +115,10 @@ export class List {
     const sizes = row.view_tokens
       ? `${format.tokens(row.history_tokens)} → ${format.tokens(row.view_tokens)}`
       : format.count(row.items, "message");
-    const facts = h("span.note", h("span", row.subagent && "subagent · ", sizes), h("span", format.brief(row.updated)));
+    const kind = row.subagent ? "subagent" : row.fork_of && "fork";
+    const place = row.project !== row.repository && format.folder(row.project);
+    const about = [kind, place, sizes].filter(Boolean).join(" · ");
+    const facts = h("span.note", h("span", about), h("span", format.brief(row.updated)));
     return h(
       "a",
       { href: link(["c", row.id]), "data-id": row.id, title: row.title },

@@ -5,6 +5,8 @@ import { blockCard, childNodes, messageCard } from "./cards.js";
 import { fill, h, link } from "./dom.js";
 import * as format from "./format.js";
 
+const ABANDONED = "No longer part of the conversation: a rewind, a retry or a side request left it behind.";
+
 export class Original {
   node = h("div");
 
@@ -12,32 +14,40 @@ export class Original {
   constructor(conversation, ref, query) {
     this.conversation = conversation;
     this.title = ref;
-    this.found = query.has("at") ? [Number(query.get("at")), Number(query.get("to"))] : undefined;
+    const [start, stop] = ["at", "to"].map((name) => Number(query.get(name)));
+    this.hit = stop > start ? { query: query.get("q") ?? "", start, length: stop - start } : null;
   }
 
   /** It may be megabytes and never changes, so it is asked for again only to learn that it is forgotten. */
   async refresh(pulse, known) {
     if (pulse && known.has(this.conversation)) return;
-    const { summary, card, holders, children } = await ask("ref", { conversation: this.conversation, ref: this.title });
+    const question = { conversation: this.conversation, ref: this.title, hit: this.hit };
+    const { summary, card, holders, children, abandoned, earlier, later } = await ask("ref", question);
     this.conversation = summary.id;
     const chain = holders.map((name, at) => [at > 0 && " → ", this.#linkTo(name)]);
     const place = holders.length > 0 && h("span", "Folded into ", chain);
     const facts = h("p.facts", card.time && h("span", format.moment(card.time)), place);
     const back = h("a.back", { href: link(["c", summary.id]) }, format.titleOf(summary));
-    const steps = card.type === "message" && this.#steps(card.ref, summary.items);
+    const step = (ref, words) => ref && this.#linkTo(format.ref(ref), words);
+    const steps = h("div.actions", step(earlier, "← Earlier"), step(later, "Later →"));
     const body =
       card.type === "message"
-        ? messageCard(summary.id, card, { open: true, found: this.found })
+        ? messageCard(summary.id, card, { open: true })
         : [childNodes(summary.id, children), blockCard(summary.id, card, { open: true })];
-    fill(this.node, h("header.heading", h("div", back, h("h1", this.title), facts), steps), body);
+    const heading = h("header.heading", h("div", back, h("h1", this.title), facts), steps);
+    fill(this.node, heading, abandoned && h("p.notice", ABANDONED), body);
+  }
+
+  /** Text that comes on screen is laid out only then, which may move the hit, so this repeats for a few frames. */
+  async scrollToHit() {
+    const target = this.node.querySelector("mark.best") ?? this.node.querySelector("mark, .found");
+    for (let frame = 0; target?.isConnected && frame < 4; frame++) {
+      target.scrollIntoView({ block: "center" });
+      await new Promise(requestAnimationFrame);
+    }
   }
 
   #linkTo(name, words = name) {
     return h("a", { href: link(["c", this.conversation, name]) }, words);
-  }
-
-  #steps(ref, last) {
-    const earlier = ref > 1 && this.#linkTo(format.ref(ref - 1), "← Earlier");
-    return h("div.actions", earlier, ref < last && this.#linkTo(format.ref(ref + 1), "Later →"));
   }
 }

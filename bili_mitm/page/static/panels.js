@@ -1,7 +1,7 @@
 // What stands below a conversation's chart: its view, or its blocks.
 
 import { ask } from "./api.js";
-import { blockCard, blockNode, messageCard, wordsCard } from "./cards.js";
+import { QUOTES, blockCard, blockNode, messageCard, wordsCard } from "./cards.js";
 import { empty, failure, fill, h, sync } from "./dom.js";
 import * as format from "./format.js";
 
@@ -33,7 +33,7 @@ class ViewPanel {
     const { preamble, start, pieces } = await ask("view", { conversation: this.conversation, start: asked });
     if (this.#start !== asked) return;
     this.#start = start;
-    fill(this.lead, lead(preamble));
+    fill(this.lead, lead(preamble), pieces.some((piece) => piece.type === "block") && QUOTES);
     sync(this.rows, pieces, (piece) => this.#card(piece));
   }
 
@@ -45,7 +45,7 @@ class ViewPanel {
   #card(piece) {
     if (piece.type === "message") return messageCard(this.conversation, piece);
     if (piece.type === "block") return blockCard(this.conversation, piece);
-    if (piece.type === "words") return wordsCard(piece.text);
+    if (piece.type === "words") return wordsCard(this.conversation, piece);
     const words = `${format.count(piece.stop - piece.start, "more message")} in the view. Show earlier ones`;
     return h("button.gap", { onclick: (event) => this.#widen(piece, event.currentTarget) }, words);
   }

@@ -1,12 +1,15 @@
 // The money, for one conversation and for all, as `bili stats` gives it.
 
 import { ask } from "./api.js";
-import { empty, h, link, sync } from "./dom.js";
+import { empty, fill, h, link, sync } from "./dom.js";
+import * as filters from "./filters.js";
 import * as format from "./format.js";
 
 const ESTIMATE =
   "* An estimate for the agent alone, compacting by itself near its window. " +
   "Bills are at list prices for an API key; a subscription is not billed by the token.";
+
+const QUOTA = "A quota is the whole account's, as the provider last reported it. What bili saves of it is not measured.";
 
 export function tile(name, figure, note, tone) {
   return h("div.tile", { "data-tone": tone }, h("dt", name), h("dd.figure", figure), h("dd.note", note));
@@ -27,7 +30,21 @@ export function moneyTile(line) {
 export function smallPrint(line) {
   const models = line.unpriced_models.map((name) => name || "an unnamed model").join(", ");
   const unpriced = ` No price is known for ${models}, so sums of dollars leave that out. Set inputPrice and outputPrice in the config.`;
-  return h("p.small-print", ESTIMATE, models && unpriced);
+  const apart = [
+    [line.of_which_bilis_own, "request", " for bili's tools and summaries, in the bill"],
+    [line.side_requests, "side request", ", not in the bill"],
+    [line.classifier_calls, "auto mode classifier call", ", not in the bill"],
+  ]
+    .filter(([bill]) => bill.requests)
+    .map(([bill, noun, where]) => h("span", format.count(bill.requests, noun), where, `: ${format.money(bill)}`));
+  return [apart.length > 0 && h("p.small-print.facts", apart), h("p.small-print", ESTIMATE, models && unpriced)];
+}
+
+function quotaTiles(windows) {
+  const tiles = windows.map(({ plan, name, used_percent: used, reported_at: at, resets_at: resets }) =>
+    tile(`${plan}, ${name} quota`, `${used.toFixed(0)}% used`, `at ${format.moment(at)}; resets ${format.moment(resets)}`),
+  );
+  return tiles.length > 0 && [h("dl.tiles", tiles), h("p.lead", QUOTA)];
 }
 
 function row(line, name) {
@@ -45,7 +62,8 @@ function table(first, rows) {
   return rows.length > 0 && h("div.table", h("table", h("thead", h("tr", heads)), h("tbody", rows)));
 }
 
-function totals({ total, days, conversations, titles }) {
+function totals({ total, days, conversations, titles, quota, isFiltered }) {
+  if (!days.length && isFiltered) return empty("No usage matches the filters");
   if (!days.length) {
     const start = [
       "Start a conversation with ",
@@ -58,29 +76,28 @@ function totals({ total, days, conversations, titles }) {
     ];
     return empty("No usage yet", start, "It appears here as soon as it sends a request.");
   }
-  const own = total.of_which_bilis_own;
   const tiles = [
-    tile(
-      "Requests",
-      format.whole(total.with_bili.requests),
-      `${format.whole(own.requests)} for bili's tools and summaries`,
-    ),
-    tile("Bill", format.cost(total, "with_bili"), "at list prices"),
-    cacheTile(total),
     moneyTile(total),
+    tile("Bill", format.cost(total, "with_bili"), "at list prices"),
+    tile("Requests", format.whole(total.with_bili.requests), "whose usage the provider reported"),
+    cacheTile(total),
   ];
-  const named = conversations.filter(({ id }) => titles[id]);
-  const recent = named.map((line) => row(line, h("a", { href: link(["c", line.id]) }, titles[line.id])));
+  const nameOf = ({ id }) => h("a", { href: link(["c", id]) }, format.titleOf({ title: titles[id] }));
+  const recent = conversations.map((line) => row(line, nameOf(line)));
   const daily = days.map((line) => row(line, line.day));
-  return h("div", h("dl.tiles", tiles), table("Recent", recent), table("Day", daily), smallPrint(total));
+  const tables = [table("Recent", recent), table("Day", daily)];
+  return h("div", h("dl.tiles", tiles), quotaTiles(quota), tables, smallPrint(total));
 }
 
 export class Home {
   title = "All conversations";
   body = h("div");
-  node = h("div", h("header.heading", h("h1", this.title)), this.body);
+  scope = h("p.facts");
+  node = h("div", h("header.heading", h("div", h("h1", this.title), this.scope)), this.body);
 
   async refresh() {
-    sync(this.body, [await ask("savings")], totals);
+    const figures = await ask("savings", filters.chosen());
+    sync(this.body, [{ ...figures, isFiltered: filters.areSet() }], totals);
+    fill(this.scope, filters.described());
   }
 }

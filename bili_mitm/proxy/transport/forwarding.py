@@ -1,6 +1,6 @@
 """A model request as the addon hands it over, and the way of a reply back to the client."""
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -86,12 +86,15 @@ async def gather(upstream: ClientResponse) -> bytes:
     return bytes(body)
 
 
-async def pipe(upstream: ClientResponse, client: web.Request) -> web.StreamResponse:
+async def pipe(
+    upstream: ClientResponse, client: web.Request, copy: Callable[[bytes], object] = lambda _: None
+) -> web.StreamResponse:
     """Pass a reply through as it arrives."""
     response = response_like(upstream)
     await response.prepare(client)
     try:
         async for chunk in upstream.content.iter_any():
+            copy(chunk)
             await response.write(chunk)
     except ClientError:
         cut(client)

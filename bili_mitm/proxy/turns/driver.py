@@ -30,7 +30,7 @@ from bili_mitm.engine.events import (
 from bili_mitm.engine.fail_open import LastViews
 from bili_mitm.engine.runner import Runner
 from bili_mitm.engine.turn import failure
-from bili_mitm.proxy.launches import report
+from bili_mitm.proxy.launches import add_spending, report
 from bili_mitm.proxy.transport.forwarding import ModelRequest, cut, gather, headers_of, pipe, response_like, whole_like
 from bili_mitm.proxy.turns.downstream import Downstream
 from bili_mitm.proxy.turns.worker import Worker
@@ -66,6 +66,8 @@ class Driver:
         self._owed: Events | None = None  # what the turn is to hear if the request ends here
         self._finished = False
         self._told = self._folds = 0  # how many of the turn's problems and folds are in the tallies
+        self._billed = False
+        self._count()  # a problem with the archive is told before the reply has come
 
     def step(self, told: Events) -> DriverCommand:
         """The turn's next command. Runs on the worker."""
@@ -264,6 +266,12 @@ class Driver:
             tally.folds += turn.folds - self._folds
             tally.view_tokens += tokens["sent"]
             tally.alone_tokens += tokens["baseline"]
+            if self._runner.sizes and self._read.purpose is Purpose.TURN and not self._read.parent_hint:
+                tally.history, tally.view = self._runner.sizes
+        if (account := self._runner.account) and account.entered:
+            add_spending(self._tallies, account.entered, requests=int(not self._billed))
+            self._billed = True
+            account.entered.clear()
         self._told, self._folds = len(turn.problems), turn.folds
         tokens.clear()
 

@@ -1,4 +1,4 @@
-"""Keeps a copy of a model request and its reply as they pass, to report their usage. None of their text is stored."""
+"""Reads the usage of the requests that pass untouched, from a copy of the reply. None of their text is stored."""
 
 from dataclasses import dataclass, field, replace
 
@@ -8,10 +8,12 @@ from bili_mitm.accounting.accounts import Account
 from bili_mitm.engine.pipeline import Engine
 from bili_mitm.proxy.transport import bodies
 from bili_mitm.proxy.transport.forwarding import ModelRequest
-from bili_mitm.wires.base import Purpose, Usage
+from bili_mitm.wires.base import Purpose, Request, Wire
+from bili_mitm.wires.rawjson import MALFORMED
 from bili_mitm.wires.splitter import Splitter
 
 CONVERSATION = "passthrough"  # what `bili stats` lists all such requests under
+CLASSIFIED = b"<transcript>"  # opens what Claude Code's auto mode gives its classifier
 
 
 @dataclass
@@ -34,15 +36,43 @@ class Observed:
     sent: Copy = field(default_factory=Copy)
     received: Copy = field(default_factory=Copy)
 
-    def enter(self, response: http.Response, engine: Engine) -> Usage:
-        """Put the reply's bill in the ledger, where it is also the baseline's."""
+    def enter(self, response: http.Response, engine: Engine) -> Account:
         request = replace(self.request, body=bytes(self.sent.data))
-        wire, read = request.read(Splitter())
-        if read.purpose is Purpose.COUNT or not (read.items or read.continues):  # its reply is of another shape
-            return Usage()
         answer = bodies.decoded(bytes(self.received.data), response.headers.get("content-encoding", "").lower())
+        return enter(request, *request.read(Splitter()), answer, CONVERSATION, engine)
+
+
+@dataclass
+class Untouched:
+    """A request that is no part of a history that bili holds, such as for a title."""
+
+    request: ModelRequest
+    wire: Wire
+    read: Request
+    body: bytes  # to send
+    received: Copy = field(default_factory=Copy)
+
+    def enter(self, engine: Engine) -> Account:
+        conversation = self.request.caller.conversation or CONVERSATION
+        return enter(self.request, self.wire, self.read, bytes(self.received.data), conversation, engine)
+
+
+def enter(
+    request: ModelRequest, wire: Wire, read: Request, answer: bytes, conversation: str, engine: Engine
+) -> Account:
+    """Put a reply's bill in the ledger. Returns the account, which says what was entered."""
+    account = Account(engine.archive, conversation, request.url, request.caller.config, read.cache_for_an_hour)
+    if read.purpose is Purpose.COUNT or not (read.items or read.continues):  # its reply is of another shape
+        return account
+    try:
         usage = wire.read_reply(answer).usage
-        if usage.input:
-            account = Account(engine.archive, CONVERSATION, request.url, request.caller.config, read.cache_for_an_hour)
-            account.unchanged(read.model, usage)
-        return usage
+    except MALFORMED:  # it was cut off
+        return account
+    if not usage.input:
+        return account
+    if read.purpose is Purpose.OTHER and not read.continues:
+        is_classifier = not read.stream and any(CLASSIFIED in bytes(raw) for raw in read.items[-1:])
+        account.beside(read.model, usage, is_classifier=is_classifier)
+    else:
+        account.unchanged(read.model, usage)
+    return account

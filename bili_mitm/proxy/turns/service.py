@@ -17,7 +17,9 @@ from mitmproxy import http
 from msgspec import DecodeError
 
 from bili_mitm import masking
-from bili_mitm.accounting import stats
+from bili_mitm.accounting import quota, stats
+from bili_mitm.accounting.accounts import Account
+from bili_mitm.accounting.bills import Kind
 from bili_mitm.accounting.prices import provider_of
 from bili_mitm.archive import Archive, space
 from bili_mitm.config import Config
@@ -30,12 +32,12 @@ from bili_mitm.engine.turn import CANNOT_RUN
 from bili_mitm.errors import BiliError, cause
 from bili_mitm.models import catalog, clouds, counting
 from bili_mitm.proxy.access.excluded import PROJECT_HEADER
-from bili_mitm.proxy.launches import report, report_once
+from bili_mitm.proxy.launches import add_spending, report, report_once
 from bili_mitm.proxy.transport.bodies import TooLarge
 from bili_mitm.proxy.transport.forwarding import ModelRequest, error_response, gather, pipe, whole_like
 from bili_mitm.proxy.turns.driver import Driver
 from bili_mitm.proxy.turns.mcp_calls import McpCalls
-from bili_mitm.proxy.turns.passthrough import Observed
+from bili_mitm.proxy.turns.passthrough import Observed, Untouched
 from bili_mitm.proxy.turns.worker import EngineSupervisor, Worker
 from bili_mitm.tools import mcp
 from bili_mitm.tools.scope import ToolError
@@ -47,8 +49,9 @@ log = logging.getLogger(__name__)
 INDEX_AFTER = 0.25  # seconds: indexing waits for the model to be at work
 INDEX_PAUSE = 0.01  # seconds between its slices, so that the worker is mostly free
 CATCH_UP_SECONDS = 2
+QUOTA_SECONDS = 1
 
-type Prepared = tuple[Driver, events.DriverCommand] | bytes  # a turn, or a body whose reply passes untouched
+type Prepared = tuple[Driver, events.DriverCommand] | Untouched  # a turn and its first command, or neither
 
 
 def unnamed_model(url: str, name: str) -> str:
@@ -74,6 +77,7 @@ class Service:
         self._attached_in: dict[tuple[int, ...], Engine] = {}
         self._calls = lru_cache(maxsize=1)(McpCalls)
         self._indexing: asyncio.Task[None] | None = None
+        self._saving_quota: asyncio.TimerHandle | None = None
         self._worker.later(self._prepare)
 
     def _prepare(self) -> None:
@@ -111,9 +115,13 @@ class Service:
         return await self._fail_open(request, client, lambda remedy: report(tallies, [problem + remedy]))
 
     async def _send(self, request: ModelRequest, prepared: Prepared, client: web.Request) -> web.StreamResponse:
-        if isinstance(prepared, bytes):
-            async with await request.send(prepared, {}) as upstream:
-                return await pipe(upstream, client)
+        if isinstance(prepared, Untouched):
+            async with await request.send(prepared.body, {}) as upstream:
+                try:
+                    return await pipe(upstream, client, prepared.received)
+                finally:  # a client may hang up as soon as it has the last event
+                    if upstream.status == 200:
+                        self._worker.start(self._enter, request, prepared.enter)
         if not self._indexing or self._indexing.done():
             self._indexing = asyncio.create_task(self._index())
         driver, command = prepared
@@ -125,7 +133,7 @@ class Service:
         caller = request.caller
         if read.purpose is Purpose.OTHER or not read.items:
             completed = engine.completed(wire, read) if read.continues else None
-            return request.encoded(completed)
+            return Untouched(request, wire, read, request.encoded(completed))
         attached = caller.attached if self._attached_in.setdefault(caller.attached, engine) is engine else ()
         named = unquote(request.headers.get(PROJECT_HEADER, "")).encode(errors="replace").decode()
         project = named or caller.project or (wire.folder(read) if caller.agent else "")
@@ -133,8 +141,9 @@ class Service:
         runner = engine.begin(wire, read, origin)
         if clouds.is_unnamed(read.model, caller.config.compress_for(request.url, read.model), request.url):
             report_once((self.total, caller.tally), unnamed_model(request.url, read.model))
-        if runner.branch and read.purpose is Purpose.TURN and not read.parent_hint:
-            caller.conversation = runner.branch.conversation
+        if read.purpose is Purpose.TURN and not read.parent_hint:
+            caller.conversation = runner.branch.conversation if runner.branch else caller.conversation
+            caller.tally.session = self.total.session = request.headers.get("x-acp-session") or read.hint
         driver = Driver(request, runner, self._worker, (self.total, caller.tally), self._last_views)
         self._calls(engine).expect(runner.turn.snapshot, driver.reply, caller.pid)
         return driver, driver.encoded(runner.command)
@@ -195,18 +204,34 @@ class Service:
             return mcp.result(CANNOT_RUN, error=True)
 
     def observe(self, observed: Observed, response: http.Response) -> None:
-        def enter() -> None:
-            try:
-                used = observed.enter(response, self._supervisor.engine()).input
-            except Exception as error:
-                report(tallies, [f"bili could not read the usage of a request that it passed on ({cause(error)})"])
-                return
-            for tally in tallies:
-                tally.alone_tokens += used
-                tally.view_tokens += used
+        self._worker.start(self._enter, observed.request, partial(observed.enter, response))
 
-        tallies = (self.total, observed.request.caller.tally)
-        self._worker.start(enter)
+    def _enter(self, request: ModelRequest, enter: Callable[[Engine], Account]) -> None:
+        """Count a request whose reply has passed untouched. Runs on the worker."""
+        tallies = (self.total, request.caller.tally)
+        try:
+            entered = enter(self._supervisor.engine()).entered
+        except Exception as error:
+            report(tallies, [f"bili could not record the usage of a request that it passed on ({cause(error)})"])
+            return
+        add_spending(tallies, entered, requests=int(bool(entered)))
+        used = sum(bill.input_tokens for kind, _, bill in entered if kind is Kind.AGENT)
+        for tally in tallies:
+            tally.alone_tokens += used
+            tally.view_tokens += used
+
+    def note_quota(self, windows: list[quota.Window], launch: Tally) -> None:
+        """The file is written a little later, once for all the replies until then."""
+        for tally in (self.total, launch):
+            tally.quota = quota.updated(tally.quota, windows)
+        if not self._saving_quota:
+            self._saving_quota = asyncio.get_running_loop().call_later(QUOTA_SECONDS, self._save_quota)
+
+    def _save_quota(self) -> None:
+        if self._saving_quota:
+            self._saving_quota.cancel()
+            self._saving_quota = None
+            self._worker.later(quota.save, self._data_dir, self.total.quota)
 
     async def spending(self, config: Config) -> dict[str, Any] | None:
         """None when the archive cannot be read. It has a thread of its own, so that no request waits for it."""
@@ -215,6 +240,7 @@ class Service:
             with Archive(self._data_dir) as archive:
                 return stats.read(archive, config).public()
 
+        self._save_quota()
         try:
             await self._worker.run(self._supervisor.engine)  # by then, every round that has ended is entered
             return await asyncio.to_thread(read)
@@ -222,14 +248,16 @@ class Service:
             log.warning("cannot read what was spent (%s)", cause(error))
             return None
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, seconds: float = CATCH_UP_SECONDS) -> None:
         """Wait until the tallies hold every round that has ended, unless another conversation keeps the engine busy."""
-        await asyncio.wait([asyncio.wrap_future(self._worker.start(lambda: None))], timeout=CATCH_UP_SECONDS)
+        self._save_quota()
+        await asyncio.wait([asyncio.wrap_future(self._worker.start(lambda: None))], timeout=seconds)
 
     async def close(self) -> None:
         if self._indexing:
             self._indexing.cancel()
         for task in self.background:
             task.cancel()
+        self._save_quota()
         self._worker.later(self._supervisor.close)
         await self._worker.close()

@@ -31,9 +31,8 @@ class Agent(harness.Agent):
     def ask_through_bili(self, *options):
         """Requires that the proxy saw each request that the provider did. Returns the provider's last."""
         self.done = self.ask("Say hello.", *options)
-        counted = re.search(r"^bili: (\d+) request", self.done.stderr, re.MULTILINE)
-        assert counted, self.done.stderr
-        assert int(counted[1]) == len(self.simulator.prompts)
+        counted = re.findall(r"(?:spent .*? on|not counted:) (\d+) (?:side )?request", self.done.stderr)
+        assert sum(map(int, counted)) == len(self.simulator.prompts) > 0, self.done.stderr
         assert self.simulator.rejections == []
         return self.simulator.prompts[-1]
 

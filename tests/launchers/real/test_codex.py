@@ -47,7 +47,7 @@ def test_a_base_url_given_after_the_subcommand_goes_through_bili(make, simulator
 
     done = codex.run("exec", "--skip-git-repo-check", "-c", f"openai_base_url={simulator.url}/v1", "Say hello.")
 
-    assert "bili: 1 request" in done.stderr
+    assert " on 1 request" in done.stderr
     assert simulator.prompts[-1].url == f"{simulator.url}/v1/responses"
 
 

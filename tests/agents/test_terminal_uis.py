@@ -1,0 +1,98 @@
+"""What the user of each real terminal UI sees of a fold and of a failure."""
+
+import json
+import re
+import sqlite3
+from contextlib import ExitStack, closing, contextmanager
+
+import pytest
+
+from bili_mitm.archive.database import FILE
+from bili_mitm.simulator import Reply, Simulator
+from tests.agents import dialects
+from tests.agents.harness import WINDOW, Agent
+from tests.agents.session import LOGS, Session
+from tests.agents.terminal import Terminal, skip_first_run
+
+pytestmark = pytest.mark.agents
+
+SIZES = r"\d+K → \d+K · \d+ folds?"
+LOCKED = r"bili could not store or fold a request \(database is locked\)"
+
+
+@pytest.fixture
+def start(tmp_path):
+    with ExitStack() as stack:
+
+        def start(dialect, **options):
+            simulator = stack.enter_context(Simulator(lambda _: Reply(), window=4 * WINDOW))
+            agent = stack.enter_context(Agent(dialect.name, tmp_path, simulator, **options))
+            skip_first_run(agent)
+            agent.data.mkdir()
+            (agent.data / f"subscription.{agent.name}.noticed").touch()
+            session = Session(dialect(), agent, simulator)
+            session.steps += session.survey(LOGS[:8])
+            return session, agent
+
+        yield start
+
+
+@contextmanager
+def locked_archive(agent):
+    with closing(sqlite3.connect(agent.data / FILE, isolation_level=None)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        yield
+
+
+def fold_and_fail(session, terminal, ready, fold):
+    terminal.wait_for(ready)
+    terminal.enter("Survey the logs.")
+    terminal.wait_for(fold)
+    terminal.wait_for("All done.")
+    with locked_archive(session.agent):
+        session.steps.append(Reply("Still here."))
+        terminal.enter("Go on with it.")
+        terminal.wait_for(LOCKED)
+        print(terminal.screen())
+        terminal.wait_for("Still here.")
+    session.steps.append(Reply("Nothing more."))
+    terminal.enter("Anything else?")
+    terminal.wait_for("Nothing more.")
+    assert not re.search(f"{SIZES}|could not store", session.turns[-1].text)
+
+
+@pytest.mark.parametrize("way", ["launcher", "plugin"])
+def test_claude_code_shows_them_after_the_users_own_status_line(start, way):
+    session, agent = start(dialects.Claude, direct=way == "plugin")
+    settings = agent.home / ".claude/settings.json"
+    own = {"type": "command", "command": "grep -q session_id && printf 'my own line'"}
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"statusLine": own}))
+    if agent.direct:
+        assert agent.bili("plugin", "install", "claude", "--yes").returncode == 0
+
+    with Terminal(agent, "--permission-mode", "default") as terminal:
+        fold_and_fail(session, terminal, "bili: no ", rf"my own line.*\n *bili: {SIZES}")
+        terminal.wait_for(f"(?s)says: {LOCKED}.*⚠ {LOCKED}")
+        terminal.enter("/exit")
+        terminal.wait_for(r"\[ended\]")
+        print(terminal.screen())
+        if not agent.direct:
+            named = session.turns[-1].headers["x-claude-code-session-id"]
+            terminal.wait_for(rf"bili: (saved|lost) .*to resume: bili claude --resume {named}")
+
+
+@pytest.mark.parametrize("way", ["launcher", "plugin"])
+def test_codex_shows_them_without_asking_to_review_a_hook(start, way):
+    session, agent = start(dialects.Codex, login=True, direct=way == "plugin")
+    if agent.direct:
+        assert agent.bili("plugin", "install", "codex", "--yes").returncode == 0
+
+    with Terminal(agent, "--no-daemon") as terminal:
+        fold_and_fail(session, terminal, "\u203a", f"bili folded: {SIZES}")
+
+
+def test_gemini_cli_has_them_shown_by_tmux(start):
+    session, agent = start(dialects.Gemini)
+
+    with Terminal(agent, "--yolo", with_status_bar=True) as terminal:
+        fold_and_fail(session, terminal, "Type your message", f"bili folded: {SIZES}")
