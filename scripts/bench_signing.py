@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import statistics
 import tempfile
 import time
 
@@ -17,7 +16,7 @@ from bili_mitm.daemon import records
 from bili_mitm.daemon.launch import AwsSetup, Launch, Network
 
 KEY_ID, SECRET = "AKIADUMMY", "dummy"
-SIZES, TURNS = (5e4, 5e5, 5e6), 15
+SIZES, TURNS = (5e4, 5e5, 5e6), 24
 
 
 def launch(rig):
@@ -36,19 +35,19 @@ def signature(url, body):
 
 
 def measure(client, origin, size):
-    """The median milliseconds of an unsigned request, a signed one, and one hash."""
+    """The milliseconds of an unsigned request, a signed one, and one hash: the least, as noise only adds."""
     plain, signed, times = Anthropic().grow_to(size), Anthropic().grow_to(size), []
     for turn in range(TURNS + 1):
         body = signed.body()
         headers, began = signature(origin + signed.path, body), time.perf_counter()
         hashlib.sha256(body)
-        row = [(time.perf_counter() - began) * 1000]
-        for history, more in ((plain, {}), (signed, headers)):
-            row.append(client.post(history, **more)[0])
+        row = [(time.perf_counter() - began) * 1000, 0, 0]
+        for column, history, more in [(1, plain, {}), (2, signed, headers)][:: 1 if turn % 2 else -1]:
+            row[column] = client.post(history, **more)[0]
             time.sleep(0.3 if turn else 0.3 + size / 2e6)  # bili indexes while a model would be thinking
             history.grow()
         times.append(row)
-    hashing, unsigned, with_signature = map(statistics.median, zip(*times[1:], strict=True))
+    hashing, unsigned, with_signature = map(min, zip(*times[1:], strict=True))
     return unsigned, with_signature, hashing
 
 
