@@ -193,7 +193,8 @@ def render(shape: Shape, choice: Choice) -> Iterator[str]:
         yield from ["<bili-commands>", *run, "</bili-commands>"]
     by_path: defaultdict[str, list[Excerpt]] = defaultdict(list)
     for excerpt in choice.lines:
-        by_path[excerpt.path].append(excerpt)
+        spellings = [path for path in choice.paths if f"/{path}".endswith(f"/{excerpt.path}") and path != excerpt.path]
+        by_path[spellings[0] if len(spellings) == 1 else excerpt.path].append(excerpt)  # its absolute path, if known
     for path, excerpts in sorted(by_path.items()):
         excerpts.sort(key=lambda excerpt: excerpt.first or 0)
         newest = max(excerpt.origins[at].step.at for excerpt in excerpts for at in choice.lines[excerpt])
