@@ -274,5 +274,13 @@ def only[T](fields: Mapping[str, T], *wanted: str) -> dict[str, T]:
     return {name: fields[name] for name in wanted if name in fields}
 
 
-def tool_list(raw: Raw | None) -> list[Json]:
+def load_tools(raw: Raw) -> list[Json]:
     return [tool for tool in rawjson.load(raw) or () if isinstance(tool, dict)]
+
+
+_known_tools = rawjson.remembered(load_tools)
+
+
+def tool_list(raw: Raw | None) -> list[Json]:
+    """For reading only."""
+    return [] if raw is None else _known_tools(raw)

@@ -2,7 +2,8 @@
 
 import json
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ type Json = dict[str, Any]
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 SEED = secrets.randbits(64)  # so that no one can prepare two values with one mark
+REMEMBERED, LARGEST_REMEMBERED = 16, 2**20  # values, and the bytes of one
 
 _object = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _array = msgspec.json.Decoder(list[msgspec.Raw])
@@ -41,6 +43,12 @@ def _unmasked(raw: msgspec.Raw) -> bytes:
 def mark(raw: Raw) -> int:
     """Tells these bytes from any others, within this process."""
     return xxh3_128_intdigest(raw, SEED)
+
+
+def remembered[T](read: Callable[[Raw], T]) -> Callable[[Raw], T]:
+    """For reading what every request repeats, such as its tools. The results are shared, so none may be changed."""
+    cached = lru_cache(REMEMBERED)(read)
+    return lambda raw: cached(bytes(raw)) if len(raw) <= LARGEST_REMEMBERED else read(raw)
 
 
 def fields(raw: Raw) -> dict[str, Raw]:
@@ -75,7 +83,8 @@ def join_elements(members: Iterable[Raw]) -> bytes:
 
 def extended(array: Raw | None, more: Iterable[Any]) -> bytes:
     """The array, which may be absent or null, with new values at its end."""
-    return join_elements([*elements_if_any(array), *map(dump, more)])
+    held = bytes(array[1:-1]).strip() if array is not None and is_array(array) else b""
+    return b"[%b]" % b",".join(filter(None, [held, *map(dump, more)]))
 
 
 def load(raw: Raw | None) -> Any:

@@ -1,7 +1,7 @@
 """Cache breakpoints: those the client set, and the one that bili may add."""
 
-import re
 from collections.abc import Mapping, Sequence
+from typing import TypeGuard
 
 from bili_mitm.wires import rawjson
 from bili_mitm.wires.anthropic.items import blocks_of
@@ -11,19 +11,30 @@ from bili_mitm.wires.rawjson import Json, Raw
 
 MAX_BREAKPOINTS = 4
 FRONT = ("tools", "system")
-MARKED = re.compile(rb'"cache_control"')
+
+
+def is_marked(piece: Piece) -> TypeGuard[Raw]:
+    """Whether it is JSON that may have a breakpoint."""
+    return isinstance(piece, bytes | memoryview) and b'"cache_control"' in bytes(piece)
 
 
 def markers(fields: Mapping[str, Raw], messages: Sequence[Piece]) -> list[Json]:
     """The request's cache breakpoints, in the order of the prompt."""
-    holders = [fields.get("tools"), fields.get("system"), *messages]
-    marked = [rawjson.load(raw) for raw in holders if isinstance(raw, bytes | memoryview) and MARKED.search(raw)]
+    found = [marker for name in FRONT if name in fields for marker in _front_markers(fields[name])]
+    found += [*_markers_in(messages), rawjson.load(fields.get("cache_control"))]
+    return [marker for marker in found if marker]
+
+
+def _markers_in(holders: Sequence[Piece]) -> list[Json]:
+    marked = map(rawjson.load, filter(is_marked, holders))
     blocks = [block for value in marked for block in blocks_of(value["content"] if isinstance(value, dict) else value)]
     blocks += [
         inner for block in blocks if block.get("type") == "tool_result" for inner in blocks_of(block.get("content"))
     ]
-    found = [block.get("cache_control") for block in blocks] + [rawjson.load(fields.get("cache_control"))]
-    return [marker for marker in found if marker]
+    return [block["cache_control"] for block in blocks if "cache_control" in block]
+
+
+_front_markers = rawjson.remembered(lambda raw: _markers_in([raw]))
 
 
 def spare_marker(fields: Mapping[str, Raw], view: Sequence[Piece], at: int, *, hour: bool = False) -> Json:
@@ -47,13 +58,18 @@ def lasts_an_hour(found: Sequence[Json]) -> bool:
 
 def front_for_an_hour(fields: Mapping[str, Raw]) -> dict[str, Raw]:
     """The tools and the system prompt, with the client's breakpoints on them lasting an hour."""
+    return {name: _for_an_hour(raw) for name, raw in only(fields, *FRONT).items()}
 
+
+@rawjson.remembered
+def _for_an_hour(blocks: Raw) -> Raw:
     def lengthened(block: Raw) -> Raw:
-        members = rawjson.fields(block) if MARKED.search(block) else {}
+        members = rawjson.fields(block) if is_marked(block) else {}
         marker = rawjson.load(members.get("cache_control"))
         return (
             rawjson.join_fields(members | {"cache_control": rawjson.dump(marker | {"ttl": "1h"})}) if marker else block
         )
 
-    front = {name: raw for name, raw in only(fields, *FRONT).items() if rawjson.is_array(raw) and MARKED.search(raw)}
-    return {name: rawjson.join_elements(map(lengthened, rawjson.elements(raw))) for name, raw in front.items()}
+    if not (rawjson.is_array(blocks) and is_marked(blocks)):
+        return blocks
+    return rawjson.join_elements(map(lengthened, rawjson.elements(blocks)))

@@ -7,7 +7,7 @@ from itertools import takewhile
 from bili_mitm import wording
 from bili_mitm.wires import quotes, rawjson
 from bili_mitm.wires.anthropic import role_of
-from bili_mitm.wires.anthropic.cache import MARKED, spare_marker
+from bili_mitm.wires.anthropic.cache import is_marked, spare_marker
 from bili_mitm.wires.anthropic.items import blocks_of
 from bili_mitm.wires.base import Request
 from bili_mitm.wires.chat.items import REASONING_LISTS, REASONING_TEXTS
@@ -74,7 +74,7 @@ def _out_of_turn(view: Sequence[Piece]) -> Iterator[int]:
 
 def marked(view: Sequence[Piece]) -> list[Raw | str]:
     """For each message with a cache breakpoint, all that can hold one: its parts, its calls and itself."""
-    found = (rawjson.load(raw) for raw in view if isinstance(raw, bytes | memoryview) and MARKED.search(raw))
+    found = map(rawjson.load, filter(is_marked, view))
     return [rawjson.dump([*blocks_of(m.get("content")), *(m.get("tool_calls") or ()), m]) for m in found]
 
 

@@ -7,7 +7,7 @@ from bili_mitm import agents
 from bili_mitm.agents import codex
 from bili_mitm.items import Answer, Item, Part
 from bili_mitm.wires import quotes, rawjson
-from bili_mitm.wires.base import Purpose, Reply, Request, Wire, has_room, mcp_call, only, tool_list
+from bili_mitm.wires.base import Purpose, Reply, Request, Wire, has_room, load_tools, mcp_call, only, tool_list
 from bili_mitm.wires.logins import is_subscription
 from bili_mitm.wires.quotes import Piece, QuoteCall
 from bili_mitm.wires.rawjson import Json, Raw
@@ -122,7 +122,7 @@ class Responses(Wire):
             for t in tools
         ]
         if ours and (first := lite_tools(view)):
-            items[0] = rawjson.join_fields(first | {"tools": self._in_namespace(tool_list(first["tools"]), ours)})
+            items[0] = rawjson.join_fields(first | {"tools": self._in_namespace(load_tools(first["tools"]), ours)})
         elif ours:
             fields["tools"] = rawjson.extended(fields.get("tools"), ours)
         if not calls:
