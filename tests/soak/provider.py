@@ -11,6 +11,7 @@ from bili_mitm.wires import WIRES
 BYTES_PER_TOKEN = 4
 NEWEST = 1000  # bytes before the end of the messages, in which a nudge for this step stands
 NUDGE = re.compile(rb'<bili-nudge start=\\"(\w+)\\" end=\\"(\w+)\\"')
+SUMMARY_REQUEST = b"<bili-summarize"
 DIGEST = "These files were read in order, and nothing in them needed a change. " * 20
 
 
@@ -50,7 +51,10 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Provider(ThreadingHTTPServer):
-    """Its model obeys every nudge. Otherwise it gives the next of `script`: a block, or a function of the request."""
+    """Its model writes every digest that bili asks for.
+
+    Otherwise it gives the next of `script`: a block, or a function of the request.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -69,8 +73,12 @@ class Provider(ThreadingHTTPServer):
     def answer(self, body):
         size = len(body) // BYTES_PER_TOKEN
         cached = len(self.view) // BYTES_PER_TOKEN if len(body) > len(self.view) else 0
-        self.view, self.tokens = body, self.tokens + size
+        self.tokens += size
         usage = {"input_tokens": size - cached, "cache_read_input_tokens": cached, "output_tokens": 50}
+        if SUMMARY_REQUEST in body:  # it comes beside the conversation, at any moment
+            self.digests += 1
+            return stream(text(DIGEST), usage)
+        self.view = body
         return stream(self._next(body), usage)
 
     def _next(self, body):
