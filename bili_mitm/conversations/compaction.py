@@ -23,19 +23,20 @@ def continued(branches: Branches, incoming: Incoming) -> Match | None:
     if handoff := _handoff(branches, incoming):
         return _keeping_tail(branches, incoming, handoff) or _summarised(branches, handoff)
     for branch in map(branches.get, branches.archive.store.hinted(incoming.request.hint)):
+        if _resends_import(branches, branch, incoming):
+            return Match(branch, 0)
         if (start := _kept_result(branch, incoming)) is not None:
             return Match(branch, 0, last_ref=_last_kept(branches, branch, start, incoming))
-        if branches.archive.store.is_fresh_import(branch.id) and _has_last_words(branches, branch, incoming):
-            return Match(branch, 0, last_ref=branch.entries[-1].ref)
     return None
 
 
-def _has_last_words(branches: Branches, branch: Branch, incoming: Incoming) -> bool:
-    """Whether the history has the branch's last answer. A log does not always tell the form in which it is sent."""
-    stored = (branches.archive.store.item(entry.original) for entry in reversed(branch.entries[-KEPT_ITEMS:]))
-    last = next((part.text.strip() for item in stored for part in item.of(Kind.TEXT)), None)
-    replies = (incoming.item(at) for at, outline in enumerate(incoming.outlines) if outline.reply)
-    return any(part.text.strip() == last for item in replies for part in item.of(Kind.TEXT))
+def _resends_import(branches: Branches, branch: Branch, incoming: Incoming) -> bool:
+    """Whether the history is all of an imported one again, in a form that its log did not tell exactly."""
+    store = branches.archive.store
+    if branch.clock or not store.is_fresh_import(branch.id):
+        return False
+    first_reply = next((e.key for e in branch.entries if store.item(e.original).role is Role.ASSISTANT), None)
+    return first_reply in incoming.keys
 
 
 def _kept_result(branch: Branch, incoming: Incoming) -> int | None:

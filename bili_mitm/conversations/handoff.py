@@ -23,7 +23,8 @@ WORDS, PLAN, TASKS, DIGESTS, TRAIL, ANSWER = 3400, 800, 1300, 2400, 1600, 1700
 LARGEST_SCALE, SHRINK = 2.5, 0.92
 LONGEST_NOTE = 20_000  # characters that are read of one
 OPENING, CLOSING = 700, 1000  # characters of the first prompts and of the last, which count before any rule
-PASTE, PASTE_ENDS = 2000, 400  # in a prompt of more characters, rules are looked for only at its ends
+PASTE, PASTE_ENDS = 2000, 400  # a prompt of more characters is mostly pasted, so its ends count for more
+MOST_DIGESTS = 4
 RECENT_NOTES, LAST_NOTES = 150, 6  # of the trail: those to choose from, and those that show where it stopped
 STANDING = re.compile(
     r"\b(always|never|from now on|going forward|in (the )?future|every time|whenever|remember)\b", re.I
@@ -101,10 +102,9 @@ class Material:
         def on(*topics: Topic) -> list[Note]:
             return [note for note in notes if note.topic in topics]
 
-        unique = {note.text: note for note in reversed(on(Topic.USER)) if printable.title(note.text)}
-        latest = [note for note in on(Topic.USER)[-1:] if unique.get(note.text, note) is not note]
-        prompts = [*map(_masked, [*reversed(unique.values()), *latest])]
-        prompts.sort(key=lambda note: note.ref)
+        said = [note for note in map(_unwrapped, on(Topic.USER)) if note.text]
+        first = {note.text: note for note in reversed(said)}  # an agent repeats them after a compaction
+        prompts = [_masked(note) for note in said if note is first[note.text] or note is said[-1]]
         steps = [n for n in on(*allowance.TRAIL) if not (answer and n.topic is Topic.SAID and n.ref == answer.ref)]
         state = tasks.state([Block(0, 0, 0, 0, 0, 0, (), tuple(on(Topic.TODO)), "", 0, 0)])
         return cls(
@@ -112,7 +112,7 @@ class Material:
             sentences=sorted(_sentences(prompts), reverse=True),
             plans=[_masked(note) for note in on(Topic.PLAN)[-1:] if note.text],
             state=list(map(masking.mask, state)),
-            digests=list(map(_masked, on(Topic.DIGEST)[-2:])),
+            digests=list(map(_masked, on(Topic.DIGEST)[-MOST_DIGESTS:])),
             trail=list(map(_masked, steps[-RECENT_NOTES:])),
             answer=answer and _masked(answer),
         )
@@ -129,11 +129,12 @@ class Material:
         return "\n".join(blocks.tagged(n, wording.sealed(text)) for n, text in sorted(said, key=lambda s: s[0].ref))
 
     def quotes(self, scale: float) -> str:
-        lines = [*self._digests(int(DIGESTS * scale)), *self._trail(int(TRAIL * scale))]
+        lines = self._digests(int(DIGESTS * scale))
         for table in self.state:
             head, *rows, foot = table.split("\n")
             rows.sort(key=lambda row: row.startswith(tuple(f"[{status}]" for status in tasks.CLOSED)))
             lines += [head, shortened("\n".join(rows), int(TASKS * scale / len(self.state))), foot]
+        lines += self._trail(int(TRAIL * scale))
         if self.answer:
             text = wording.inert(both_ends(prose.plain(self.answer.text), int(ANSWER * scale)))
             lines += [f'<bili-last-answer ref="{message_ref(self.answer.ref)}">', text, "</bili-last-answer>"]
@@ -164,6 +165,14 @@ class Material:
             yield from blocks.log(own, 0)
 
 
+def _unwrapped(note: Note) -> Note:
+    """Without what the agent has put before the user's words. A slash command is the user's."""
+    start = 0
+    while (wrapper := printable.WRAPPER.match(note.text, start)) and not wrapper[0].lstrip().startswith("<command-"):
+        start = wrapper.end()
+    return structs.replace(note, text=note.text[start:].strip())
+
+
 def _masked(note: Note) -> Note:
     text, half = note.text, LONGEST_NOTE // 2
     ends = [range(half), range(len(text) - half, len(text))] if len(text) > LONGEST_NOTE else [range(len(text))]
@@ -179,8 +188,11 @@ def _sentences(prompts: Sequence[Note]) -> Iterator[Sentence]:
         for start, text, _ in prose.sentences(note.text):
             from_edge = min(start, len(note.text) - start - len(text))
             worth = 40 * at / len(prompts) - min(from_edge, PASTE) / 50 - 20 * (len(note.text) < prose.FRAGMENT)
-            if (len(note.text) <= PASTE or from_edge < PASTE_ENDS) and not text.rstrip().endswith("?"):
+            if not text.rstrip().endswith("?"):
                 worth += 100 if STANDING.search(text) else 50 * bool(RULE.search(text))
+            if len(note.text) > PASTE and from_edge > PASTE_ENDS:
+                worth -= 80
             worth += 200 * (before + start < OPENING) + 200 * (after + 2 * from_edge < CLOSING)
-            yield Sentence(worth, at, start, text)
+            if worth > 0 or from_edge <= PASTE_ENDS:
+                yield Sentence(worth, at, start, text)
         before += len(note.text)

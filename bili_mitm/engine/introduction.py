@@ -18,7 +18,7 @@ from bili_mitm.folding.layout import Aside, History, Note
 from bili_mitm.folding.quoting import one_line
 from bili_mitm.items import estimate_tokens, message_ref
 
-HANDOFF_TOKENS = 2850  # for all that is attached. What is left of 3,000 covers the estimate's error.
+HANDOFF_TOKENS = 2750  # for all that is attached. What is left of 3,000 covers the estimate's error.
 LEAST_HANDOFF_TOKENS = 400
 MOST_COMPACTIONS = 20  # that a handoff looks back through, beside the conversation's beginning
 REF = re.compile(r"\bm\d{5,}\b(?!@)")
@@ -40,7 +40,7 @@ class Introduction:
             self.archive.memory.attach(snapshot.branch.id, heads[1:])
             room = max(LEAST_HANDOFF_TOKENS, min(HANDOFF_TOKENS, snapshot.budget.limit // 4) // max(len(heads), 1))
             said += [self._handoff(head, room, is_own_past=head == match.branch.id) for head in heads]
-        elif match:
+        elif match and match.last_ref:
             said.append((wording.text("compacted", retrieval=self._retrieval()), ""))
         said += [(text, "") for text in self._memory(snapshot.branch.conversation, by_default=recalls_by_default)]
         at = next((at for at, outline in enumerate(snapshot.outlines) if outline.prompt), 0) - 1

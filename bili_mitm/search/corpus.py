@@ -18,6 +18,7 @@ from bili_mitm.search.index import Coverage, Index, tag
 from bili_mitm.search.reach import EVERY_REF, REF_BITS
 
 MOST_POSTINGS = 600  # of a term, after which older shards are not read; this bounds the time of a search
+PROJECT_POSTINGS = 1500  # the same in project memory, where an old conversation is as likely to be meant as a new one
 SCAN_SECONDS = 0.25
 EVERY_KEY = range(-(2**62), 2**62)
 _ENTRY = """
@@ -84,7 +85,7 @@ class ArchiveCorpus:
             for stretch in self._stretches(shard):
                 keys += self._keys(self.index.fulltext.keys(shard, terms, stretch))
             read += passages
-            if len(keys) >= MOST_POSTINGS:
+            if len(keys) >= (PROJECT_POSTINGS if self.only.project else MOST_POSTINGS):
                 break
         return Postings(keys, len(keys) * self.size / max(read, 1))
 

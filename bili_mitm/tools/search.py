@@ -21,7 +21,7 @@ from bili_mitm.tools.scope import Scope, ToolError
 
 MOST_HITS = 15
 USUAL_HITS, USUAL_TOKENS = 12, 1900  # where the model gives no limit
-RECALLED_TOKENS = 1680  # the same in project memory, where each hit also names its conversation
+RECALLED_TOKENS = 1730  # the same in project memory, where each hit also names its conversation
 TITLE_CHARS = 40
 
 

@@ -24,6 +24,7 @@ class Claude(Log):
     callers: dict[str, Message] = field(default_factory=dict)  # by the call's id
     tips: dict[str, Message | None] = field(default_factory=dict)  # of the main chain and of each sidechain
     is_renamed: bool = False  # the user has chosen its title
+    system: dict[Message | None, Json] = field(default_factory=dict)  # a message as it was sent, by the last one in it
 
     @staticmethod
     def folders(env: Mapping[str, str]) -> Iterator[tuple[Path, str]]:
@@ -62,6 +63,8 @@ class Claude(Log):
         """A fork's log opens with lines that may bear its parent's id."""
         self.session = text_at(record, "sessionId") or self.session
         self.project = self.project or text_at(record, "cwd")
+        if record.get("type") == "api-request-blob" and (record.get("message") or {}).get("role") == "system":
+            self.system.setdefault(self.tip, record["message"])
         if title := text_at(record, "customTitle"):
             self.title, self.is_renamed = title, True
         elif not self.is_renamed:
@@ -87,7 +90,9 @@ class Claude(Log):
             if user:
                 user.sort(key=lambda block: (block["type"] != "tool_result", not is_reminder(block)))
                 yield pairs[-1][0], {"role": "user", "content": user}
-            if system:
+            if sent := self.system.get(pairs[-1][0]):
+                yield pairs[-1][0], sent
+            elif system:
                 yield pairs[-1][0], {"role": "system", "content": "\n\n".join(map(unwrapped, system))}
 
     def _parent(self, record: Json, chain: str) -> Message | None:
