@@ -16,7 +16,7 @@ from bili_mitm.engine.events import Accepted, Ask, DigestArrived, Emitted, Reply
 from bili_mitm.engine.pipeline import Engine, Origin
 from bili_mitm.models.facts import agent_window
 from bili_mitm.replay.forms import FORMS, user
-from bili_mitm.replay.provider import Provider, resized
+from bili_mitm.replay.provider import Provider, resized, warmed
 from bili_mitm.replay.steps import Conversation, Sent, Step
 from bili_mitm.wires import WIRES, rawjson
 from bili_mitm.wires.base import Purpose, Request, Usage
@@ -208,6 +208,9 @@ def play(conversation: Conversation, engine: Engine, config: Config, hint: str, 
     for step in conversation.steps:
         folded.folds = 0
         usages, tariff = (folded.step(step), direct.step(step)), stage.model(step.served.model)[2]
+        if step is conversation.steps[0] and step.served.input:  # a fork or a subagent finds its parent's cache
+            for requests in usages:
+                requests[-1] = warmed(requests[-1], step.served.cached / step.served.input)
         # The messages only estimate a request. Both runs are corrected alike, so that the error is never a saving.
         factor = stage.logged_size(step) / max(1, usages[1][-1].input) or 1
         bills = (sum(map(tariff.bill, [*earlier, resized(last, factor)]), Bill()) for *earlier, last in usages)

@@ -80,3 +80,10 @@ def resized(usage: Usage, factor: float) -> Usage:
     """The same request with all its input multiplied."""
     read, write, hour = (int(tokens * factor) for tokens in (usage.cache_read, usage.cache_write, usage.hour_write))
     return replace(usage, input=round(usage.input * factor), cache_read=read, cache_write=write, hour_write=hour)
+
+
+def warmed(usage: Usage, share: float) -> Usage:
+    """The same request with at least this share of its input read from the cache, and so not written to it."""
+    more = max(0, int(usage.input * min(share, 1)) - usage.cache_read)
+    write, hour = (max(0, tokens - more) for tokens in (usage.cache_write, usage.hour_write))
+    return replace(usage, cache_read=usage.cache_read + more, cache_write=write, hour_write=hour)

@@ -110,13 +110,16 @@ def test_an_agents_own_variable_says_where_its_logs_are(tmp_path, monkeypatch, w
 def test_a_real_agents_log_replays_to_what_the_provider_was_sent(tmp_path, monkeypatch, dialect):
     with Simulator(lambda _: Reply()) as simulator, Agent(dialect.name, tmp_path, simulator, direct=True) as agent:
         session = Session(dialect(), agent, simulator)
-        session.ask("Read the logs.", session.survey(LOGS[:3]))
+        forks = dialect is dialects.Codex  # its subagent begins with a copy of the history, which is cached
+        steps = session.survey(LOGS[:3]) + (session.dialect.delegate("Read one more.") if forks else [])
+        session.ask("Read the logs.", steps, [session.dialect.read(LOGS[3]), Reply("Read.")] * forks)
 
     monkeypatch.setenv("HOME", str(agent.home))
-    [path] = logs.find([], {})
-    outcome = batch.replay(path, Config(), tmp_path, lambda _: None)
+    outcomes = [batch.replay(path, Config(), tmp_path, lambda _: None) for path in sorted(logs.find([], {}))]
 
-    alone = outcome.runs[0].compared.without_bili
-    assert (alone.requests, outcome.damage, outcome.problems) == (len(session.turns), {}, set())
-    assert alone.input_tokens == pytest.approx(sum(turn.tokens for turn in session.turns), rel=0.03)
-    assert alone.cache_read_tokens == pytest.approx(sum(turn.cached_tokens for turn in session.turns), rel=0.03)
+    assert not any(outcome.damage or outcome.problems for outcome in outcomes)
+    for outcome, turns in zip(outcomes, filter(None, (session.turns, session.subagent_turns)), strict=True):
+        alone = outcome.runs[0].compared.without_bili
+        assert alone.requests == len(turns)
+        assert alone.input_tokens == pytest.approx(sum(turn.tokens for turn in turns), rel=0.03)
+        assert alone.cache_read_tokens == pytest.approx(sum(turn.cached_tokens for turn in turns), rel=0.03)

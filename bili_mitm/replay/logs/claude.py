@@ -109,6 +109,7 @@ class Claude(Log):
         name, model = str(message.get("id") or ""), str(message.get("model") or "")
         hourly = bool((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"))
         served = Served(name, model, counted(usage, *INPUT), counted(usage, "output_tokens"), hourly)
+        served.cached = counted(usage, "cache_read_input_tokens")
         reply = self.replies.get((chain, name)) if name else None
         if not (reply and continues(reply, parent, served.input, blocks)):
             reply = self.add(parent, [{"role": "assistant", "content": []}])

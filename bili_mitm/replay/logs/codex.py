@@ -112,6 +112,7 @@ class Codex(Log):
         """Codex repeats a reply's usage, and reports that of a compaction, before the next reply."""
         if self.reply and (served := self.reply.served) and not served.input:
             served.input, served.output = counted(usage, "input_tokens"), counted(usage, "output_tokens")
+            served.cached = counted(usage, "cached_input_tokens")
 
 
 @lru_cache(1)

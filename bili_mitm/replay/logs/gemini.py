@@ -96,7 +96,7 @@ class Gemini(Log):
             parts += [{"functionCall": {"id": c["id"], "name": c["name"], "args": c.get("args") or {}}} for c in calls]
         results = [part for call in calls for part in parts_of(call.get("result"))]
         served = Served(record["id"], str(record.get("model") or ""), counted(usage, "input"))
-        served.output = counted(usage, "output", "thoughts")
+        served.output, served.cached = counted(usage, "output", "thoughts"), counted(usage, "cached")
         reply = self.named.get(record["id"]) or self.add(self.tip, [])
         self.named[record["id"]], reply.served = reply, served
         reply.items = [{"role": "model", "parts": [part for part in parts if not part.get("thought")]}]

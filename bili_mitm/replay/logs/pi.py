@@ -56,6 +56,7 @@ class Pi(Log):
                 name = f"{entry} {message['timestamp']}" if "timestamp" in message else ""
                 served = Served(name, str(message.get("model") or ""), output=counted(usage, "output"))
                 served.input = counted(usage, "input", "cacheRead", "cacheWrite")
+                served.cached = counted(usage, "cacheRead")
                 self._say(said("assistant", message["content"]), served)
                 self.wires[next((wire for word, wire in WIRE_OF_API.items() if word in api), "chat")] += 1
             case "toolResult":

@@ -23,6 +23,7 @@ class Served:
     input: int = 0
     output: int = 0
     cached_for_an_hour: bool = False
+    cached: int = 0  # of the input
 
 
 @dataclass
