@@ -142,7 +142,7 @@ def link_subagents(rows: Rows, conversations: Collection[str]) -> None:
 def _retitle(rows: Rows) -> None:
     """A title was the start of the first prompt, even where that was an agent's wrapper."""
     for conversation, old in rows("SELECT id, title FROM conversations", ()):
-        if printable.title(old) != old or old.startswith("<"):
+        if printable.title(old) != old or old.startswith(("<", "# ")):
             items = (_original(rows, original) for (original,) in rows(FIRST_ORIGINALS, (conversation,)))
             title = printable.title_among(WIRES[wire].item(raw) for wire, raw in items)
             rows("UPDATE conversations SET title = ? WHERE id = ?", (title or old, conversation))

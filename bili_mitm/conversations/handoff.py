@@ -19,7 +19,7 @@ from bili_mitm.folding.shape import live_positions
 from bili_mitm.items import Kind, message_ref
 
 # The characters of each section, before all are scaled alike to fill the room.
-WORDS, PLAN, TASKS, DIGESTS, TRAIL, ANSWER = 3400, 800, 1300, 2400, 1600, 1700
+WORDS, PLAN, TASKS, DIGESTS, TRAIL, ANSWER = 4000, 800, 1300, 2200, 1500, 1700
 LARGEST_SCALE, SHRINK = 2.5, 0.92
 LONGEST_NOTE = 20_000  # characters that are read of one
 OPENING, CLOSING = 700, 1000  # characters of the first prompts and of the last, which count before any rule
@@ -141,13 +141,13 @@ class Material:
         return "\n".join(lines)
 
     def _digests(self, room: int) -> list[str]:
-        """The newest first gets what it needs."""
+        """The newest, abridged if need be, and as many whole ones before it as fit."""
         lines: list[str] = []
         for note in reversed(self.digests):
-            if room > DIGESTS // 10:
-                text = note.text if len(note.text) <= room else prose.abridged(note.text, room)
-                lines.insert(0, blocks.tagged(note, text))
-                room -= len(text)
+            if len(note.text) > room:
+                return lines or [blocks.tagged(note, prose.abridged(note.text, room))]
+            lines.insert(0, blocks.tagged(note, note.text))
+            room -= len(note.text)
         return lines
 
     def _trail(self, room: int) -> Iterator[str]:
