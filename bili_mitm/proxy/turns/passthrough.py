@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from mitmproxy import http
 
 from bili_mitm.accounting.accounts import Account
+from bili_mitm.conversations import titles
 from bili_mitm.engine.pipeline import Engine
 from bili_mitm.proxy.transport import bodies
 from bili_mitm.proxy.transport.forwarding import ModelRequest
@@ -54,6 +55,8 @@ class Untouched:
 
     def enter(self, engine: Engine) -> Account:
         conversation = self.request.caller.conversation or CONVERSATION
+        if titles.is_asked_for(self.read):
+            titles.note(engine.archive, self.wire, self.read, conversation, bytes(self.received.data))
         return enter(self.request, self.wire, self.read, bytes(self.received.data), conversation, engine)
 
 
