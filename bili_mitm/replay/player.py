@@ -208,7 +208,8 @@ def play(conversation: Conversation, engine: Engine, config: Config, hint: str, 
     for step in conversation.steps:
         folded.folds = 0
         usages, tariff = (folded.step(step), direct.step(step)), stage.model(step.served.model)[2]
-        if step is conversation.steps[0] and step.served.input:  # a fork or a subagent finds its parent's cache
+        # A fork begins with its parent's history, which is in the cache already.
+        if step is conversation.steps[0] and step.served.input and any(sent.outline.reply for sent in step.added):
             for requests in usages:
                 requests[-1] = warmed(requests[-1], step.served.cached / step.served.input)
         # The messages only estimate a request. Both runs are corrected alike, so that the error is never a saving.
