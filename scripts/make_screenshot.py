@@ -27,6 +27,10 @@ FOLLOW_UPS = [
     "Does the same thing happen on the Responses wire?",
     "Write that up for the changelog.",
 ]
+DIGEST = (
+    "Goal: a retried request must hit the prompt cache. Found: the retry moves the last breakpoint, so the prefix "
+    "differs. Decided: keep the retry budget at three. Open: the other callers, and the Responses wire."
+)
 WORK = [  # the project, the agent and its client, the first prompt, and how many files are read
     ("/src/docs-site", "gemini", Gemini, "Check every link in the reference pages", 12),
     ("/src/docs-site", "claude", Anthropic, "Rewrite the install guide for uv", 40),
@@ -43,6 +47,7 @@ class Day:
         self.bili, self.simulator, self.random = bili, simulator, random.Random(3)
         self.now, self.times = 0.0, []
         simulator.clock = lambda: self.now
+        simulator.summariser = lambda _: Reply(DIGEST)
 
     def converse(self, project, agent, kind, prompt, files):
         client = start_client(self.bili.proxy, self.simulator, kind, agent=agent, project=project)

@@ -49,7 +49,7 @@ class BlockCard(Struct, tag="block"):
     tokens: int
     covers: int
     gist: str
-    parts: list[PartCard]  # its dialogue and its quotes, where they were asked for
+    parts: list[PartCard]  # its dialogue, and its quotes with the digests apart, where they were asked for
 
 
 def message_card(item: Item, ref: int | None = None, time: float | None = None, hit: Hit | None = None) -> MessageCard:
@@ -68,9 +68,10 @@ def block_card(block: Block, *, with_text: bool = False, hit: Hit | None = None)
     told = next((note.text for topic in TELLING for note in block.notes if note.topic is topic), "")
     gist = told.strip().partition("\n")[0][:GIST]
     sizes = (block.first_ref, block.last_ref, block.tokens, block.covers)
-    pieces = zip(("dialogue", "quotes"), block.pieces if with_text else (), strict=False)
-    parts = [PartCard(kind, "", str(text)) for kind, text in pieces]
-    if hit and parts:  # the digests are in its quotes, or in its text if it has none
+    log, opening, digests = block.quotes.partition(f"<bili-{Topic.DIGEST} ")
+    pieces = {"dialogue": block.text, "quotes": log.rstrip("\n"), "digest": opening + digests} if with_text else {}
+    parts = [PartCard(kind, "", text) for kind, text in pieces.items() if text]
+    if hit and parts:  # a block of archive format 1 has its digests in its text
         parts[-1].found = _in_digests(block, parts[-1].text, hit)
     return BlockCard(block.number, block.tier, *sizes, gist, parts)
 

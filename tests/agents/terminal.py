@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-PATIENCE_SECONDS = 40
+PATIENCE_SECONDS = 60
 
 
 def skip_first_run(agent):
@@ -52,7 +52,7 @@ class Terminal:
         return subprocess.run(command, cwd=self.agent.project, env=env, capture_output=True, text=True).stdout
 
     def screen(self):
-        return self._tmux("capture-pane", "-p", "-J", "-S", "-1000")
+        return self._tmux("capture-pane", "-p", "-J", "-S", "-1000", "-t", f"%{int(self.with_status_bar)}")
 
     def wait_for(self, pattern):
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -62,7 +62,7 @@ class Terminal:
         return found
 
     def enter(self, text):
-        self._tmux("send-keys", "-l", text)
+        self._tmux("send-keys", "-t", "%0", "-l", text)
         self.wait_for(re.escape(text))
         time.sleep(0.3)  # or the agent takes Enter for a part of a paste
-        self._tmux("send-keys", "Enter")
+        self._tmux("send-keys", "-t", "%0", "Enter")

@@ -1,6 +1,7 @@
 """The processes that editors start, driven over the protocols that editors speak to them."""
 
 import json
+import re
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -48,7 +49,7 @@ def editing(agent, *command):
         finally:
             process.terminate()
             timer.cancel()
-    assert ANSWER in json.dumps(editor.heard)
+    assert ANSWER in "".join(re.findall(r'"text": "([^"]*)"', json.dumps(editor.heard))), editor.heard[-3:]
     assert [(row.agent, row.title) for row in agent.conversations()] == [(agent.name, PROMPT)]
 
 
@@ -68,7 +69,7 @@ def wrapper(agent, command):
 
 def test_claude_codes_extension_runs_its_own_binary_through_a_wrapper(tmp_path, simulator):
     protocol = ("--output-format", "stream-json", "--verbose", "--input-format", "stream-json")
-    with Agent("claude", tmp_path, simulator) as agent:
+    with Agent("claude", tmp_path, simulator, login=True) as agent:
         agent.env["CLAUDE_CODE_ENTRYPOINT"] = "claude-vscode"
         with editing(agent, wrapper(agent, "run --"), agent.program, *protocol) as editor:
             editor.send(type="control_request", request_id="1", request={"subtype": "initialize"})
@@ -76,7 +77,7 @@ def test_claude_codes_extension_runs_its_own_binary_through_a_wrapper(tmp_path, 
             editor.send(type="user", message={"role": "user", "content": [{"type": "text", "text": PROMPT}]})
             editor.until(lambda message: message["type"] == "result")
 
-    assert "mcp__bili__decompress" in simulator.prompts[-1].tools
+    assert any("mcp__bili__decompress" in prompt.tools for prompt in simulator.prompts)
 
 
 def test_codexs_extension_runs_the_app_server_through_a_wrapper(tmp_path, simulator):

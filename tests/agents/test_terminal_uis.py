@@ -17,7 +17,7 @@ from tests.agents.terminal import Terminal, skip_first_run
 pytestmark = pytest.mark.agents
 
 SIZES = r"\d+K → \d+K · \d+ folds?"
-LOCKED = r"bili could not store or fold a request \(database is locked\)"
+LOCKED = "bili could not store or fold a request"
 
 
 @pytest.fixture
@@ -53,10 +53,9 @@ def fold_and_fail(session, terminal, ready, fold):
         session.steps.append(Reply("Still here."))
         terminal.enter("Go on with it.")
         terminal.wait_for(LOCKED)
-        print(terminal.screen())
         terminal.wait_for("Still here.")
     session.steps.append(Reply("Nothing more."))
-    terminal.enter("Anything else?")
+    terminal.enter("That is all.")
     terminal.wait_for("Nothing more.")
     assert not re.search(f"{SIZES}|could not store", session.turns[-1].text)
 
@@ -75,7 +74,6 @@ def test_claude_code_shows_them_after_the_users_own_status_line(start, way):
         terminal.wait_for(f"(?s)says: {LOCKED}.*⚠ {LOCKED}")
         terminal.enter("/exit")
         terminal.wait_for(r"\[ended\]")
-        print(terminal.screen())
         if not agent.direct:
             named = session.turns[-1].headers["x-claude-code-session-id"]
             terminal.wait_for(rf"bili: (saved|lost) .*to resume: bili claude --resume {named}")

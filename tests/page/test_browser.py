@@ -117,7 +117,7 @@ def test_a_search_leads_to_its_passage_in_a_huge_original_by_a_link_that_survive
 
 def test_whatever_a_conversation_holds_is_shown_as_text(tab, scene):
     scene.client = start_client(scene.bili.proxy, scene.simulator, Anthropic, agent=MARKUP, project=f"/a/{MARKUP}")
-    scene.client.model, scene.client.tools = f"claude-{MARKUP}", ["Read", "b"]
+    scene.client.model, scene.client.tools = f"{MARKUP}/claude-next", ["Read", "b"]
     scene.client.outputs["x"] = f"{MARKUP}\u202e\x1b"
     scene.ask(MARKUP, read("x"), Reply(MARKUP))
     scene.bury(MARKUP)

@@ -49,7 +49,7 @@ def test_a_hit_in_a_digest_is_marked_and_a_blocks_refs_lead_on(tab, scene):
     search(tab, "osprey")
     tab.locator("article.hit", has=tab.locator(".ref", has_text="b")).get_by_role("link").click()
 
-    expect(tab.locator("[data-kind=quotes] mark")).to_have_text("osprey")
+    expect(tab.locator("[data-kind=digest] mark")).to_have_text("osprey")
     expect(tab.locator("mark")).to_be_in_viewport()
     tab.locator(".found").get_by_role("link", name="m00003").click()
     expect(tab.get_by_role("heading", level=1)).to_have_text("m00003")

@@ -4,7 +4,7 @@ import { ask } from "./api.js";
 import { failure, fill, h, link, load } from "./dom.js";
 import * as format from "./format.js";
 
-const LINES = { prompt: 16, text: 16, context: 2, fixture: 2, reminder: 2 }; // shown at first, by the kind of part
+const LINES = { prompt: 16, text: 16, digest: 16, context: 2, fixture: 2, reminder: 2 }; // shown at first, by the kind of part
 const LINE = 180; // characters that count as one
 const CHUNK = 20_000;
 const SPEAKERS = { user: "User", assistant: "Model", tool: "Tool result", system: "System" };
@@ -19,6 +19,7 @@ const LABELS = {
   other: "Other",
   dialogue: "Dialogue",
   quotes: "Quoted output",
+  digest: "Quoted output: the model's digest",
 };
 export const QUOTES =
   "Quoted output reaches the model as the result of a decompress call that bili adds, " +
@@ -89,7 +90,7 @@ function partOf(part, open, conversation) {
   const label = part.kind === "call" ? part.name : part.error ? "Error" : LABELS[part.kind];
   const options = { open, found: part.found, lines: LINES[part.kind], conversation };
   const text = part.text ? passage(part.text, options) : part.kind !== "call" && h("p.note", "No text");
-  const heading = label && h("span.label", { title: part.kind === "quotes" && QUOTES }, label);
+  const heading = label && h("span.label", { title: ["quotes", "digest"].includes(part.kind) && QUOTES }, label);
   return h("div.part", { "data-kind": part.kind, "data-error": part.error }, heading, text);
 }
 

@@ -212,7 +212,9 @@ class Service:
         try:
             entered = enter(self._supervisor.engine()).entered
         except Exception as error:
-            report(tallies, [f"bili could not record the usage of a request that it passed on ({cause(error)})"])
+            # A side request shows among those with no usage recorded, and must not hide what its turn has to say.
+            told = tallies if request.caller.config.passthrough else ()
+            report(told, [f"bili could not record the usage of a request that it passed on ({cause(error)})"])
             return
         add_spending(tallies, entered, requests=int(bool(entered)))
         used = sum(bill.input_tokens for kind, _, bill in entered if kind is Kind.AGENT)
