@@ -17,7 +17,8 @@ PATIENCE_SECONDS = 1
 def line(data: str) -> str:
     """The status line of the agent that runs this process."""
     answers = _ask(data, "line")
-    return next(filter(lambda text: text is not None, answers), "bili: no request yet" if answers else "bili: no proxy")
+    unknown = "bili: no request yet" if answers else "bili: no proxy"
+    return next((text for text in answers if text is not None), unknown)
 
 
 def notices(data: str, topic: str) -> str:

@@ -44,6 +44,7 @@ class MessageCard(Struct, tag="message"):
 class BlockCard(Struct, tag="block"):
     number: int
     tier: int
+    has_digest: bool  # trails that were merged have a tier too
     first: int
     last: int
     tokens: int
@@ -73,7 +74,7 @@ def block_card(block: Block, *, with_text: bool = False, hit: Hit | None = None)
     parts = [PartCard(kind, "", text) for kind, text in pieces.items() if text]
     if hit and parts:  # a block of archive format 1 has its digests in its text
         parts[-1].found = _in_digests(block, parts[-1].text, hit)
-    return BlockCard(block.number, block.tier, *sizes, gist, parts)
+    return BlockCard(block.number, block.tier, bool(block.weights[Topic.DIGEST]), *sizes, gist, parts)
 
 
 def _in_digests(block: Block, text: str, hit: Hit) -> marks.Found | None:

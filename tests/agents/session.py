@@ -68,7 +68,9 @@ class Session:
         if self.dialect.is_compaction(prompt):
             self.compactions.append(prompt)
             return Reply(f"<summary><state_snapshot>{SUMMARY}</state_snapshot></summary>")
-        if not prompt.tools or "thread_title" in prompt.headers.get("x-codex-turn-metadata", ""):  # a title, or a check for loops
+        if not prompt.tools or "thread_title" in prompt.headers.get(
+            "x-codex-turn-metadata", ""
+        ):  # a title, or a check for loops
             return Reply("{}")
         if self.dialect.is_subagent(prompt):
             self.subagent_turns.append(prompt)

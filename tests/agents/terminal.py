@@ -12,6 +12,7 @@ import time
 import pytest
 
 PATIENCE_SECONDS = 60
+on_request = pytest.mark.skipif(not os.environ.get("BILI_TEST_ALL_UIS"), reason="slow: BILI_TEST_ALL_UIS=1 runs it")
 
 
 def skip_first_run(agent):

@@ -11,6 +11,7 @@ import pytest
 
 from bili_mitm.simulator import Reply, Simulator
 from tests.agents.harness import BILI, Agent
+from tests.agents.terminal import on_request
 
 pytestmark = pytest.mark.agents
 
@@ -92,6 +93,7 @@ def test_codexs_extension_runs_the_app_server_through_a_wrapper(tmp_path, simula
         editor.until(lambda message: message.get("method") == "turn/completed")
 
 
+@on_request
 @pytest.mark.parametrize(("name", "argument"), [("gemini", "--acp"), ("opencode", "acp")])
 def test_an_editor_starts_the_launcher_as_its_acp_agent(tmp_path, simulator, name, argument):
     with Agent(name, tmp_path, simulator) as agent, editing(agent, *agent.command(argument)) as editor:

@@ -11,11 +11,12 @@ from bili_mitm.archive.database import FILE
 from bili_mitm.simulator import Reply, Simulator
 from tests.agents import dialects
 from tests.agents.harness import WINDOW, Agent
-from tests.agents.session import LOGS, Session
-from tests.agents.terminal import Terminal, skip_first_run
+from tests.agents.session import LOGS, Session, write_project
+from tests.agents.terminal import Terminal, on_request, skip_first_run
 
 pytestmark = pytest.mark.agents
 
+WAYS = ["launcher", pytest.param("plugin", marks=on_request)]
 SIZES = r"\d+K → \d+K · \d+ folds?"
 LOCKED = "bili could not store or fold a request"
 
@@ -60,7 +61,7 @@ def fold_and_fail(session, terminal, ready, fold):
     assert not re.search(f"{SIZES}|could not store", session.turns[-1].text)
 
 
-@pytest.mark.parametrize("way", ["launcher", "plugin"])
+@pytest.mark.parametrize("way", WAYS)
 def test_claude_code_shows_them_after_the_users_own_status_line(start, way):
     session, agent = start(dialects.Claude, direct=way == "plugin")
     settings = agent.home / ".claude/settings.json"
@@ -79,7 +80,7 @@ def test_claude_code_shows_them_after_the_users_own_status_line(start, way):
             terminal.wait_for(rf"bili: (saved|lost) .*to resume: bili claude --resume {named}")
 
 
-@pytest.mark.parametrize("way", ["launcher", "plugin"])
+@pytest.mark.parametrize("way", WAYS)
 def test_codex_shows_them_without_asking_to_review_a_hook(start, way):
     session, agent = start(dialects.Codex, login=True, direct=way == "plugin")
     if agent.direct:
@@ -89,8 +90,50 @@ def test_codex_shows_them_without_asking_to_review_a_hook(start, way):
         fold_and_fail(session, terminal, "\u203a", f"bili folded: {SIZES}")
 
 
+@on_request
 def test_gemini_cli_has_them_shown_by_tmux(start):
     session, agent = start(dialects.Gemini)
 
     with Terminal(agent, "--yolo", with_status_bar=True) as terminal:
         fold_and_fail(session, terminal, "Type your message", f"bili folded: {SIZES}")
+
+
+@on_request
+@pytest.mark.more_agents
+def test_pi_shows_them_in_its_footer(start):
+    session, agent = start(dialects.Pi)
+
+    with Terminal(agent) as terminal:
+        fold_and_fail(session, terminal, "extended-keys is off", f"bili: {SIZES}")
+
+
+@on_request
+@pytest.mark.more_agents
+def test_opencode_shows_them_as_toasts(start):
+    session, agent = start(dialects.OpenCode, direct=True)
+    assert agent.bili("plugin", "install", "opencode", "--yes").returncode == 0
+
+    with Terminal(agent) as terminal:
+        fold_and_fail(session, terminal, "Ask anything", "bili folded: ")
+
+
+@on_request
+@pytest.mark.more_agents
+def test_aider_has_them_among_its_lines(tmp_path):
+    options = ("--no-git", "--edit-format=diff", "--max-chat-history-tokens=1000000")
+    with (
+        Simulator(lambda _: Reply("Noted.")) as simulator,
+        Agent("aider", tmp_path, simulator, window=20_000) as agent,
+        Terminal(agent, *options) as terminal,
+    ):
+        write_project(agent.project)
+        terminal.wait_for("Repo-map")
+        for name in LOGS[:5]:
+            terminal.enter(f"/run cat {name}")
+            terminal.wait_for(f"(?s){name} entry.*Added")
+            terminal.enter(f"Note {name}")
+            terminal.wait_for(f"(?s)Note {name}.*Noted")
+        terminal.wait_for(f"bili folded: {SIZES}")
+        with locked_archive(agent):
+            terminal.enter("Go on with it.")
+            terminal.wait_for(LOCKED)

@@ -100,7 +100,7 @@ def test_the_tree_leads_down_to_every_folded_original_once_and_in_order(scene):
 
     roots = about(scene, "blocks")
     [root] = roots["in_view"]
-    assert (root["tier"], root["gist"], roots["earlier"]) == (2, "Read.", [])
+    assert (root["tier"], root["has_digest"], root["gist"], roots["earlier"]) == (2, True, "Read.", [])
     assert [leaf["ref"] for leaf in below(root)] == list(range(root["first"], root["last"] + 1))
 
 

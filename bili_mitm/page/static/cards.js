@@ -111,7 +111,7 @@ export function messageCard(conversation, message, { open = false } = {}) {
   );
 }
 
-const kindOf = (block) => (block.tier ? `Digest, tier ${block.tier}` : "Trail");
+const kindOf = (block) => (block.has_digest ? "Digest" : "Trail") + (block.tier ? `, tier ${block.tier}` : "");
 const sizesOf = (block) => `${format.tokens(block.covers)} → ${format.tokens(block.tokens)} tokens`;
 
 export function blockCard(conversation, block, { open = false } = {}) {

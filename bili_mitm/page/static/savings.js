@@ -79,7 +79,7 @@ function totals({ total, days, conversations, titles, quota, isFiltered }) {
   const tiles = [
     moneyTile(total),
     tile("Bill", format.cost(total, "with_bili"), "at list prices"),
-    tile("Requests", format.whole(total.with_bili.requests), "whose usage the provider reported"),
+    tile("Requests", format.whole(total.with_bili.requests), "with usage reported"),
     cacheTile(total),
   ];
   const nameOf = ({ id }) => h("a", { href: link(["c", id]) }, format.titleOf({ title: titles[id] }));
