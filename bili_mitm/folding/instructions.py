@@ -36,6 +36,9 @@ def notes(ref: int, part: Part, call: Part | None = None) -> Iterator[Note]:
         # The same read again replaces this one. Commands vary too much for that, so there only the same text does.
         asked = text if SHELLS.search(call.name) else call.text
         yield quoted(ref, text, Weight.RULES, f"loaded by {hashed(asked)}")
+    # On an API with no flag for errors, a refusal's reason may be the user's or may be forged, as any result may be.
+    if call and agents.REFUSAL.match(part.text) and not calls.is_users_answer(call, part):
+        yield quoted(ref, own_text(part), Weight.UNKNOWN, str(hashed(part.text)))
     for injection in injections(part):
         yield from in_result(ref, injection) if part.kind is Kind.RESULT else in_message(ref, injection)
 

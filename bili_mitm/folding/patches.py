@@ -1,11 +1,11 @@
 """The edits allowed to a live item: cutting one that is too large, and restoring what one points at."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from msgspec import structs
 
 from bili_mitm import wording
-from bili_mitm.agents.injections import is_pointer
+from bili_mitm.agents.injections import injections, is_pointer
 from bili_mitm.folding import calls, instructions
 from bili_mitm.folding.layout import History, Layout, Patch
 from bili_mitm.folding.shape import Shape
@@ -31,7 +31,9 @@ def restore_pointers(shape: Shape, start: int) -> Layout:
                 continue
             source = pointed_at(history, at, part)
             if source and source[0] not in live:
-                added = f"\n{wording.text('restored', ref=message_ref(history.ref(source[0])))}\n{source[1].text}"
+                # What the client had added to that result was for its moment, and may have been ended since.
+                notice = wording.text("restored", ref=message_ref(history.ref(source[0])))
+                added = f"\n{notice}\n{instructions.output(source[1])}"
                 if not any(patch.text.endswith(added) for patch in (*patched.values(), *patches)):
                     patches.append(Patch(at, index, part.text + added, history.count(added)))
     return with_patches(shape.layout, patches) if patches else shape.layout
@@ -65,11 +67,17 @@ def pointed_at(history: History, at: int, pointer: Part) -> tuple[int, Part] | N
 
 
 def clip(
-    shape: Shape, positions: Iterable[int], excess: int, *, only: Kind | None = None, retrievable: bool = True
+    shape: Shape,
+    positions: Iterable[int],
+    excess: int,
+    *,
+    only: Kind | None = None,
+    spare: bool = True,
+    retrievable: bool = True,
 ) -> Layout:
     """Cut the largest texts among these items to one size, so as to save `excess` tokens.
 
-    A result that is cut loses its images and documents, but not the instructions that the client has added to it.
+    A result that is cut loses its images and documents. `spare` is whether the client's instructions stay whole, and
     `retrievable` is whether the model has `decompress`.
     """
     history = shape.history
@@ -79,11 +87,11 @@ def clip(
     for at in positions:
         item = history.item(at)
         for index, part in enumerate(item.editable):
-            if part.path and only in (None, part.kind):
+            if part.path and only in (None, part.kind) and not (spare and is_instruction(part)):
                 media = sum(m.tokens for m in item.of(Kind.MEDIA) if m.call_id and m.call_id == part.call_id)
                 first, patch = history.count(part.text) + media, patched.get((at, index))
                 text, own = patch.text if patch and patch.growth > 0 else part.text, instructions.output(part)
-                spared = own and text is part.text and own in text
+                spared = spare and own and text is part.text and own in text
                 texts[at, index] = text.partition(own) if spared else ("", text, "")
                 added = history.count(texts[at, index][0] + texts[at, index][2])
                 sizes[at, index] = (first + (patch.growth if patch else 0) - added, first, media)
@@ -98,6 +106,21 @@ def clip(
             text = f"{before}{whole[: keep - keep // 4]}\n{notice}\n{whole[len(whole) - keep // 4 :]}{after}"
             patches.append(Patch(at, index, text, history.count(text) - first))
     return with_patches(shape.layout, patches)
+
+
+def is_instruction(part: Part) -> bool:
+    """Whether it holds lasting words of the client's, and nothing of the user's or a tool's."""
+    if part.kind is Kind.RESULT or (part.kind is Kind.PROMPT and instructions.output(part)):
+        return False
+    return any(found.lasts for found in injections(part))
+
+
+def own_tokens(shape: Shape, positions: Collection[int]) -> int:
+    """Of these items as they stand, less the client's instructions, which `clip` spares."""
+    history = shape.history
+    parts = (part for at in positions for part in history.item(at).editable if not is_instruction(part))
+    growth = sum(patch.growth for patch in shape.layout.patches if patch.at in positions and not patch.images)
+    return sum(history.count(instructions.output(part)) for part in parts) + growth
 
 
 def drop_images(shape: Shape, count: int, *, retrievable: bool) -> Layout:

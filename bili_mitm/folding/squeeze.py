@@ -33,8 +33,9 @@ def cut(shape: Shape, budget: Budget, context: PlanContext, *, retrievable: bool
     before, losses = shape.layout, []
     target = max(budget.limit, budget.window * 3 // 4)  # leaves room for the reply, and to page the rest in
 
-    def clipped(shape: Shape, only: Kind | None) -> Shape:
-        return shape.under(patches.clip(shape, shape.live, shape.size - target, only=only, retrievable=retrievable))
+    def clipped(shape: Shape, only: Kind | None, *, spare: bool = True) -> Shape:
+        excess = shape.size - target
+        return shape.under(patches.clip(shape, shape.live, excess, only=only, spare=spare, retrievable=retrievable))
 
     if (tried := clipped(shape, Kind.RESULT)).size > budget.ceiling:
         tried = clipped(shape, None)
@@ -51,6 +52,8 @@ def cut(shape: Shape, budget: Budget, context: PlanContext, *, retrievable: bool
         losses.append("shortened what its blocks keep of earlier messages")
     if shape.size > budget.ceiling:
         shape = shape.under(patches.drop_images(shape, (patches.image_count(shape) + 1) // 2, retrievable=retrievable))
+    if shape.size > budget.ceiling and (tried := clipped(shape, None, spare=False)).size <= budget.ceiling:
+        shape = tried  # what was too large is an instruction, or only looks like one
     return settled(shape, before, budget, context), [*losses_between(before, shape), *losses]
 
 
