@@ -52,6 +52,6 @@ def stream():
 @pytest.fixture
 def scene(shared_bili, strict, wire, stream):
     log = shared_bili.proxy.data / "bili.log"
-    before = log.stat().st_size
+    before = log.stat().st_size if log.exists() else 0
     yield Scene(shared_bili, strict, wire, stream)
     assert "Traceback" not in (logged := log.read_text()[before:]), logged

@@ -70,7 +70,7 @@ def test_parallel_calls_fold_together(scene):
     scene.ask(TASK, *(Reply("Reading three.", calls) for calls in batches))
 
     assert FOLDED in scene.last.text
-    assert len(scene.last.results) % 3 == 0
+    assert sum(result.name != "decompress" for result in scene.last.results) % 3 == 0
 
 
 def test_the_newest_exchanges_arrive_whole(scene):
