@@ -10,7 +10,7 @@ from msgspec import structs
 
 from bili_mitm import wording
 from bili_mitm.folding import tasks
-from bili_mitm.folding.layout import REQUEST, Budget, Note, Topic
+from bili_mitm.folding.layout import REQUEST, Block, Budget, Note, Topic
 from bili_mitm.folding.quoting import clipped
 from bili_mitm.items import message_ref
 
@@ -63,9 +63,11 @@ def digest_notes(text: str, seen_ref: int) -> tuple[Note, ...]:
     )
 
 
-def fit(notes: Sequence[Note], allowance: Allowance, live_request: int) -> list[Note]:
+def fit(notes: Sequence[Note], allowance: Allowance, live_request: int, earlier: Sequence[Block]) -> list[Note]:
     """The notes that stay, in their order. A prompt after the newest live one is the request being worked on."""
-    numbered, closed = current(notes), tasks.long_closed(notes)
+    # A task that an earlier block holds as open would look open again without the note that closed it.
+    closed = tasks.long_closed(notes) - {note.about for block in earlier for note in block.notes}
+    numbered = current(notes)
 
     def of(*topics: Topic) -> dict[int, Note]:
         return {at: note for at, note in numbered.items() if note.topic in topics and note.about not in closed}

@@ -27,11 +27,12 @@ def fold(shape: Shape, start: int, end: int, allowance: Allowance, number: int) 
         return layout
     notes = [note for block in inside for note in upgraded(block)]
     notes = [note for note in notes if note.topic is not Topic.DIGEST or note.ref > allowance.replaces]
-    notes += without_repeats(list(trail.notes_of(history, fresh)), [b for b in layout.blocks if b.start < start])
+    earlier = [block for block in layout.blocks if block.start < start]
+    notes += without_repeats(list(trail.notes_of(history, fresh)), earlier)
     last = history.ref(stretches[-1].stop - 1)
     notes += [structs.replace(note, ref=last) for note in allowance.written]
     request = -1 if shape.request is None or shape.request in fresh else history.ref(shape.request)
-    notes = fit(sorted(notes, key=lambda note: note.ref), allowance, live_request=request)
+    notes = fit(sorted(notes, key=lambda note: note.ref), allowance, request, earlier)
     made: list[Block] = []
     for run in stretches:
         refs = range(history.ref(run.start), history.ref(run.stop - 1) + 1)

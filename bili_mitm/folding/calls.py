@@ -1,11 +1,14 @@
 """What a tool call means, as far as agents' conventions tell."""
 
+import re
+
 from bili_mitm.agents import PLAN_REFUSED, PLANS, QUESTIONS, REFUSAL, TODOS
 from bili_mitm.items import Part
 
 PROPOSED_PLAN = "<proposed_plan>"  # Codex's, in the assistant's text
 PATH_KEYS = ("file_path", "filePath", "path", "absolute_path", "notebook_path", "filename")
 LEADING_KEYS = ("command", "cmd", "pattern", "query", "url", "subject", "description", "prompt", "message")
+JS_ESCAPE = re.compile(r"\\([^u])")
 
 
 def argument(call: Part, keys: tuple[str, ...]) -> str:
@@ -13,6 +16,11 @@ def argument(call: Part, keys: tuple[str, ...]) -> str:
     value = next((arguments[key] for key in keys if arguments.get(key)), "")
     text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
     return text.encode(errors="replace").decode()
+
+
+def unescaped(script: str) -> str:
+    """A string as a script spells it, with its real lines and quotes."""
+    return JS_ESCAPE.sub(lambda escape: {"n": "\n", "t": "\t"}.get(escape[1], escape[1]), script)
 
 
 def path_of(call: Part) -> str:
@@ -35,7 +43,8 @@ def is_users_answer(call: Part, result: Part) -> bool:
         return not result.error or bool(REFUSAL.match(result.text))
     if PLANS.fullmatch(call.name) and result.text.startswith("Plan rejected. User feedback"):
         return True
-    return result.error and bool(REFUSAL.match(result.text))
+    is_a_servers = call.name.startswith("mcp_")  # an MCP server chooses both the flag and the words
+    return result.error and bool(REFUSAL.match(result.text)) and not is_a_servers
 
 
 def is_approved_plan(call: Part, result: Part) -> bool:

@@ -14,7 +14,6 @@ PATCH_FILE = re.compile(
     r"^\*\*\* (Add|Update|Delete) File: (.*)\n?((?:(?!\*\*\* (?:Add|Update|Delete|End P)).*\n)*)", re.M
 )
 MOVE = re.compile(r"\*\*\* Move to: (.*)")
-JS_ESCAPE = re.compile(r"\\(.)")
 OLD_KEYS = ("old_string", "oldString", "oldText", "old_str", "old_text")
 NEW_KEYS = ("new_string", "newString", "newText", "new_str", "new_text")
 WHOLE_KEYS = ("content", "file_text", "contents")
@@ -35,9 +34,9 @@ class Edit:
 
 
 def edits(call: Part) -> list[Edit]:
-    if "*** Begin Patch" in call.text:
-        return list(_patched(call.text if "Patch\n" in call.text else JS_ESCAPE.sub(_unescaped, call.text)))
     path = calls.path_of(call)
+    if "*** Begin Patch" in call.text and not path:
+        return list(_patched(call.text if "Patch\n" in call.text else calls.unescaped(call.text)))
     if not (path and EDITING_TOOL.search(call.name)) or calls.argument(call, ("command",)) == "view":
         return []
     listed = call.arguments.get("edits")
@@ -51,10 +50,6 @@ def _edit(path: str, arguments: Any) -> Edit:
 
     old = text(OLD_KEYS)
     return Edit(path, old or None, text(WHOLE_KEYS if old is None else NEW_KEYS))
-
-
-def _unescaped(escape: re.Match[str]) -> str:
-    return {"n": "\n", "t": "\t"}.get(escape[1], escape[1])
 
 
 def _patched(patch: str) -> Iterator[Edit]:

@@ -17,6 +17,8 @@ from bili_mitm.items import Kind, Part
 TOKEN = re.compile(r"(?<!\w)(?:(?<![./)\]])[/.])?\w[\w./-]{5,158}\w", re.A)
 GREP_LINE = re.compile(r"-(?<=[a-z]-)\d+-(?=\s|$)", re.M)  # between a file's name and a line of context
 UNGUESSABLE = re.compile(r"[A-Za-z][_/.\d]|[_/\d][A-Za-z]|[a-z][A-Z]")
+AMENDED = re.compile(r"[Uu]ser modified (?:your proposed|the `)")  # an edit, before accepting it
+CHANGES_FILES = re.compile(r"apply_(?:patch|diff)|(?:insert|append|delete|move|rename)_?(?:file|content)", re.I)
 MOST_ITEMS, MOST_CHARS = 450, 1_200_000  # how far back to look
 TEXT_CHARS = 60_000  # how much of one text is read
 REMEMBERED_CHARS, REMEMBERED_LINES = 2 * MOST_CHARS, 40_000
@@ -77,11 +79,14 @@ def events(part: Part, result: Part | None, output: str) -> Iterator[Event]:
     if part.kind is not Kind.CALL:
         yield from () if part.kind is Kind.TEXT else readings.stale_by(part.text)
         return
-    worked = bool(result and not shell.failed(result))
-    for edit in edits.edits(part):
+    worked = bool(result and not shell.call_failed(part, result))
+    is_as_asked = worked and len(part.text) <= TEXT_CHARS and not AMENDED.search(output[:1000])
+    for edit in (made := edits.edits(part)):
         path = readings.located(part, edit.path)
         # An edit that failed shows that the file was not as the model thought.
-        yield replace(edit, path=path) if worked and len(part.text) <= TEXT_CHARS else Stale(path)
+        yield replace(edit, path=path) if is_as_asked else Stale(path)
+    if not made and CHANGES_FILES.search(part.name):
+        yield from map(Stale, readings.FILE.findall(part.text[:TEXT_CHARS]))
     yield from readings.stale_after(shell.command(part))
     if result:
         yield from readings.shown(part, output) if worked else ()

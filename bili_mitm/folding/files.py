@@ -7,6 +7,7 @@ file unseen, the lines go.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import groupby
 from typing import NamedTuple, Self
 
@@ -76,7 +77,13 @@ def after(excerpts: list[Excerpt], event: Event, step: Step) -> Iterable[Excerpt
         return read(excerpts, event, step)
     if isinstance(event, Edit):
         return edited(excerpts, event, step)
+    if event.within:
+        return [excerpt for excerpt in excerpts if not is_within(excerpt.path, event.within)]
     return unwritten(excerpts) if event.only_written else ()
+
+
+def is_within(path: str, glob: str) -> bool:
+    return fnmatchcase(f"/{path}/", f"*/{glob.lstrip('./')}/*")
 
 
 def unwritten(excerpts: list[Excerpt]) -> Iterator[Excerpt]:

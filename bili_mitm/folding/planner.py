@@ -190,5 +190,5 @@ def with_working_set(shape: Shape, quoted: str) -> Shape:
 def clip_opening(shape: Shape, budget: Budget) -> Shape:
     """A long paste in the first prompt gives way, like any other, once the user has asked for something else."""
     prompts = [at for at in range(shape.opening) if shape.history.outline(at).prompt and at != shape.request]
-    excess = shape.tokens(prompts) + sum(p.growth for p in shape.layout.patches if p.at in prompts) - 2 * budget.words
+    excess = patches.own_tokens(shape, prompts) - 2 * budget.words
     return shape.under(patches.clip(shape, prompts, excess + budget.words)) if excess > 0 else shape

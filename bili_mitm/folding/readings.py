@@ -24,7 +24,7 @@ NOT_THE_FILE = re.compile(
 )
 LINE_CHARS = 300  # a longer line may have been cut, and is not worth quoting
 SWITCHES = re.compile(
-    r"git(?: -C \S+)? (?:(?:checkout|switch)(?! -[bBcC] \S+\s*(?:2>&1\s*)?$)|restore(?! --staged)"
+    r"git(?: -[Cc] \S+| --no-pager)* (?:(?:checkout|switch)(?! -[bBcC] \S+\s*(?:2>&1\s*)?$)|restore(?! --staged)"
     r"|reset .*--hard|stash(?! list| show)"
     r"|pull|merge(?!-)|rebase|cherry-pick|revert|apply|am )|gh pr checkout|patch "
 )
@@ -32,6 +32,7 @@ FORMATS = re.compile(
     r"(?!git |gh ).*?(?:\b(?:(?:go|rust)?fmt|gofumpt|goimports|format|black|prettier)\b(?!.*(?:--check| -[ld] ))"
     r"|--fix\b)"
 )
+MOVES = re.compile(r"(?:git )?(?:rm|mv) |tee ")
 RECORDS = re.compile(r"git |gh ")
 CHANGED_OUTSIDE = re.compile(r"(\S{1,300}) (?:was modified,|(?:has )?changed on disk)")
 USERS_COMMAND = re.compile(r"<(?:bash-input|command)>\s*([^<]{1,1000})")
@@ -53,10 +54,11 @@ class Stale:
 
     path: str | None
     only_written: bool = False  # a formatter has run, which leaves alone what it has seen before
+    within: str = ""  # with no path: only for the files that this glob or folder holds
 
 
 def located(call: Part, path: str) -> str:
-    return posixpath.normpath(posixpath.join(calls.argument(call, ("workdir", "dir_path", "cwd")), path))
+    return posixpath.normpath(posixpath.join(shell.folder(call), path))
 
 
 def shown(call: Part, output: str) -> Iterator[Shown]:
@@ -133,7 +135,11 @@ def _numbered(call: Part, path: str, output: str, prefix: re.Pattern[str]) -> It
 def stale_after(command: str) -> Iterator[Stale]:
     """A command that is not known to leave files alone may have changed any that it names."""
     for step in shell.steps(command):
-        if SWITCHES.match(step):
+        words = [word.strip("'\"") for word in step.split()]
+        targets = words[1:] if shell.rewrites(step) or MOVES.match(step) else shell.redirects(step)
+        yield from (Stale(None, within=posixpath.normpath(word)) for word in targets if word and word[0] != "-")
+        is_untold = shell.rewrites(step) and ("xargs" in command or "{}" in words or "$" in words[-1])
+        if SWITCHES.match(step) or is_untold:
             yield Stale(None)
         elif FORMATS.match(step):
             yield from [Stale(path) for path in FILE.findall(step)] or [Stale(None, only_written=True)]

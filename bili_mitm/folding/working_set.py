@@ -145,7 +145,7 @@ def commands(folded: Sequence[Step]) -> Iterator[Candidate]:
     """Of each program, the newest few that did something, worked, and fit on a line."""
     seen: Counter[str] = Counter()
     for step in folded:
-        command = shell.command(step.part) if step.result and not shell.failed(step.result) else ""
+        command = shell.command(step.part) if step.result and not shell.call_failed(step.part, step.result) else ""
         if 0 < len(command) <= COMMAND_CHARS and "\n" not in command and not shell.only_looks(command):
             seen[program := shell.program(command)] += 1
             if seen[program] <= SAME_PROGRAM:

@@ -42,7 +42,7 @@ class Work:
 
     @cached_property
     def failed(self) -> bool:
-        return shell.failed(self.result)
+        return shell.call_failed(self.call, self.result)
 
     @cached_property
     def output(self) -> str:
