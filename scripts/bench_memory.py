@@ -145,6 +145,8 @@ def searches(stored, transcripts, queries):
 def first_requests(stored):
     times, numbers = {"off": [], "project": []}, count()
     for memory in [*times] * 40:
+        if memory == "off":  # so that the project has recent conversations to tell of
+            send(stored, [{"role": role, "content": uuid.uuid4().hex} for role in ("user", "assistant", "user")])
         times[memory].append(
             timed(send, stored, [{"role": "user", "content": f"Task {next(numbers)}."}], "", memory)[2]
         )

@@ -16,13 +16,18 @@ updated != {FORGOTTEN} AND NOT side AND (hint = '' OR agent = 'aider' OR NOT EXI
     AND other.repository = conversations.repository AND NOT later.side AND later.sequence > branches.sequence
 ))
 """
+# Where to look for a project's newest branches: among the archive's newest, which is quick, or else among its own.
+_CANDIDATES = (
+    "SELECT id FROM branches ORDER BY sequence DESC, updated DESC LIMIT 100",
+    """SELECT own.id FROM conversations AS main CROSS JOIN branches AS own ON own.conversation = main.id
+    WHERE main.repository = :repository AND main.parent_hint = '' AND NOT own.side
+    ORDER BY own.sequence DESC, own.updated DESC LIMIT 200""",
+)
 _RECENT = f"""
 SELECT branches.id, conversation, CASE agent WHEN '' THEN wire ELSE agent END, title, updated
-FROM branches CROSS JOIN conversations ON conversations.id = conversation WHERE branches.id IN (
-    SELECT own.id FROM conversations AS main CROSS JOIN branches AS own ON own.conversation = main.id
-    WHERE main.repository = ? AND main.parent_hint = '' AND main.id != ? AND NOT own.side
-    ORDER BY own.sequence DESC, own.updated DESC LIMIT 200
-) AND {IS_CURRENT} AND (fork_ref > 0 OR EXISTS (SELECT 1 FROM entries WHERE branch = branches.id AND position > 0))
+FROM branches CROSS JOIN conversations ON conversations.id = conversation WHERE branches.id IN ({{}})
+AND repository = :repository AND parent_hint = '' AND conversation != :but AND {IS_CURRENT}
+AND (fork_ref > 0 OR EXISTS (SELECT 1 FROM entries WHERE branch = branches.id AND position > 0))
 ORDER BY sequence DESC, updated DESC
 """
 _ATTACHED = """
@@ -69,8 +74,11 @@ class Memory:
     def recent(self, repository: str, most: int, but: str = "") -> list[Recent]:
         """A project's newest conversations that got beyond their first message, without subagents."""
         found: dict[str, Recent] = {}
-        for one in map(Recent._make, self._rows(_RECENT, (repository, but))):
-            found.setdefault(one.conversation, one)
+        for candidates in _CANDIDATES:
+            if len(found) < most:
+                rows = self._rows(_RECENT.format(candidates), {"repository": repository, "but": but})
+                for one in map(Recent._make, rows):
+                    found.setdefault(one.conversation, one)
         return list(found.values())[:most]
 
     def attach(self, branch: int, others: Iterable[int]) -> None:

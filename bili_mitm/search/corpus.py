@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from bili_mitm.archive.selection import Selection
@@ -19,6 +19,7 @@ from bili_mitm.search.reach import EVERY_REF, REF_BITS
 
 MOST_POSTINGS = 600  # of a term, after which older shards are not read; this bounds the time of a search
 PROJECT_POSTINGS = 1500  # the same in project memory, where an old conversation is as likely to be meant as a new one
+EXACT_SHARDS = 4  # the newest of a project, in which phrases are looked up as they stand
 SCAN_SECONDS = 0.25
 EVERY_KEY = range(-(2**62), 2**62)
 _ENTRY = """
@@ -70,6 +71,7 @@ class ArchiveCorpus:
     lineage: Lineage
     coverage: Coverage | None
     _passages: dict[int, list[Passage]] = field(default_factory=dict)
+    _words: dict[str, dict[int, list[int]]] = field(default_factory=dict)  # each one's postings in the shards read
 
     def __post_init__(self) -> None:
         self.reach = self.coverage.reach if self.coverage else None
@@ -81,13 +83,36 @@ class ArchiveCorpus:
         terms = [*terms, Term((tag(self.only.tool),))] if self.only.tool else terms
         keys: list[int] = []
         read = 0
-        for shard, passages in self._shards:
-            for stretch in self._stretches(shard):
-                keys += self._keys(self.index.fulltext.keys(shard, terms, stretch))
+        by_shard: dict[int, list[int]] = {}
+        is_pair = any(len(term.tokens) == 2 and not term.prefix for term in terms)
+        for age, (shard, passages) in enumerate(self._shards):
+            roughly = bool(self.only.project) and age >= EXACT_SHARDS
+            found = self._inferred(shard, terms, roughly=roughly)
+            if found is None and roughly and is_pair:  # with a common word: the slowest look-up, and the least telling
+                break
+            if found is None:
+                parts = (self.index.fulltext.keys(shard, terms, stretch) for stretch in self._stretches(shard))
+                found = [*chain.from_iterable(map(self._keys, parts))]
+            by_shard[shard] = found
+            keys += found
             read += passages
             if len(keys) >= (PROJECT_POSTINGS if self.only.project else MOST_POSTINGS):
                 break
+        if len(terms) == len(terms[0].tokens) == 1 and not terms[0].prefix:
+            self._words[terms[0].tokens[0]] = by_shard
         return Postings(keys, len(keys) * self.size / max(read, 1))
+
+    def _inferred(self, shard: int, terms: Sequence[Term], *, roughly: bool) -> list[int] | None:
+        """A shard's postings, if those of the single words that were looked up before tell them.
+
+        Roughly, a phrase stands wherever all its words do. Scoring reads the passage, and knows better.
+        """
+        tokens = {token for term in terms for token in term.tokens[: len(term.tokens) - term.prefix]}
+        words = [self._words[token] for token in tokens if token in self._words]
+        if not (known := sorted((word[shard] for word in words if shard in word), key=len)):
+            return None
+        common = set(known[0]).intersection(*known[1:])
+        return sorted(common) if not common or (roughly and len(known) == len(tokens)) else None
 
     def _stretches(self, shard: int) -> list[range]:
         """The rows of a shard that are worth a look-up."""

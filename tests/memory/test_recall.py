@@ -7,10 +7,12 @@ import re
 import pytest
 
 from bili_mitm import masking, printable
+from bili_mitm.archive import fulltext
 from bili_mitm.config import Config
 from bili_mitm.forgetting import deletion, plans
 from bili_mitm.projects import repository_of
 from bili_mitm.ranking.passages import estimated_tokens
+from bili_mitm.search import corpus
 from tests import clients
 from tests.clients import Anthropic, Gemini, Responses
 from tests.conversations.rig import Agent, marks
@@ -234,3 +236,15 @@ def test_base_url_clients_name_their_project_and_the_command_switches_it(shared_
     assert "Memory is on for named birds" in said and "1 conversation" in said
     assert FACT in second.use("search_context", query="heron", scope="project")
     assert "Survey the birds." in NOTICE.search(second.last.text)[0]
+
+
+def test_the_oldest_conversation_of_a_project_with_many_shards_is_found(rig, monkeypatch):
+    monkeypatch.setattr(fulltext, "SHARD_PASSAGES", 2)
+    monkeypatch.setattr(corpus, "PROJECT_POSTINGS", 2)
+    started(rig, prompt=f"Note that {FACT}.")
+    for number in range(8):
+        started(rig, prompt=f"The bridge {number} has copper pipes under it.")
+    seeker = started(rig)
+    for query in ("heron nests", '"under the copper bridge"', "Where does the heron nest by the bridge?"):
+        assert FACT in recalled(seeker, query)
+    assert len(rig.archive.index.shards()) > corpus.EXACT_SHARDS
