@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from bili_mitm.agents.injections import is_pointer
 from bili_mitm.folding import calls, shell
+from bili_mitm.folding.edits import DECLARATION
 from bili_mitm.items import Part
 
 READER = re.compile(r"read(_?file)?|view", re.I)
@@ -69,14 +70,14 @@ def shown(call: Part, output: str) -> Iterator[Shown]:
         )
         path, output = files[0] if len(files) == 1 else "", shell.printed(output)
         if any(map(GREPS.match, steps)):
-            yield from _numbered(call, path, output, MATCHED) if GREPS.match(steps[0]) else ()
+            yield from _matches(call, path, output) if GREPS.match(steps[0]) else ()
         elif path and re.match(r"nl |cat -n", steps[0]):
             yield from _numbered(call, path, output, NUMBERED)
         elif path:
             first = re.match(r"sed -n \W?(\d+)", steps[0])
             yield from _plain(call, path, output, int(first[1]) if first else None, whole=steps == [f"cat {path}"])
     elif SEARCHER.fullmatch(call.name):
-        yield from _numbered(call, path if FILE.fullmatch(path) else "", output, MATCHED)
+        yield from _matches(call, path if FILE.fullmatch(path) else "", output)
     elif path and READER.fullmatch(call.name) and not is_pointer(Part(call.kind, output)):
         heads = [int(found["number"]) for line in output.split("\n", 6)[:6] if (found := NUMBERED.match(line))]
         if heads and heads == list(range(heads[0], heads[0] + len(heads))) and len(heads) >= min(output.count("\n"), 3):
@@ -103,6 +104,12 @@ def _plain(call: Part, path: str, output: str, first: int | None, *, whole: bool
             yield Shown(located(call, path), lines[start:end], first if start == 0 else None, whole)
             whole = False
         start = end + 1
+
+
+def _matches(call: Part, path: str, output: str) -> Iterator[Shown]:
+    """A line that a search found by itself is worth quoting only if it declares something."""
+    runs = _numbered(call, path, output, MATCHED)
+    return (run for run in runs if len(run.lines) > 1 or DECLARATION.match(run.lines[0]))
 
 
 def _numbered(call: Part, path: str, output: str, prefix: re.Pattern[str]) -> Iterator[Shown]:
