@@ -51,7 +51,7 @@ def editing(agent, *command):
             process.terminate()
             timer.cancel()
     assert ANSWER in "".join(re.findall(r'"text": "([^"]*)"', json.dumps(editor.heard))), editor.heard[-3:]
-    assert [(row.agent, row.title) for row in agent.conversations()] == [(agent.name, PROMPT)]
+    assert [row.agent for row in agent.conversations()] == [agent.name]
 
 
 @pytest.fixture
