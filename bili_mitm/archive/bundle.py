@@ -4,11 +4,12 @@ from bisect import bisect_right
 from collections import defaultdict
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 from sqlalchemy import Row, Table, select
 
 from bili_mitm.archive import Archive, schema
 from bili_mitm.archive.database import unpack
+from bili_mitm.archive.memory import NOTICE
 from bili_mitm.archive.store import NO_LIMIT, About, Lineage
 from bili_mitm.archive.subagents import started_by, subagents
 from bili_mitm.archive.views import StoredLayout
@@ -135,7 +136,17 @@ def blocks_of(archive: Archive, branch: int) -> list[Folded]:
 
 
 def layouts_of(archive: Archive, branch: int) -> list[tuple[int, StoredLayout]]:
-    return [(row.length, unpack(row.data, StoredLayout)) for row in _rows(archive, schema.layouts, branch=branch)]
+    """As a bundle carries them."""
+    rows = _rows(archive, schema.layouts, branch=branch)
+    return [(row.length, _without_notice(unpack(row.data, StoredLayout))) for row in rows]
+
+
+def _without_notice(stored: StoredLayout) -> StoredLayout:
+    """The notice of project memory has the titles of other conversations."""
+    asides = tuple(aside for aside in stored.layout.asides if not aside.text.startswith(NOTICE))
+    if asides != stored.layout.asides:
+        stored.layout = structs.replace(stored.layout, asides=asides, redacted=True)
+    return stored
 
 
 def handoffs_of(archive: Archive, branch: int) -> list[tuple[str, int]]:

@@ -1,22 +1,24 @@
 """The migration from format 1, which bili 0.1.0 wrote, to format 2.
 
 Besides adding tables, it closes the ways in which format 1 let a model reach too much, as far as the stored data tells.
+A damaged row is left as it is, so that all the others still open.
 """
 
 import json
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import reduce
 from hashlib import sha256
 from itertools import groupby, takewhile
 from operator import getitem
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import DecodeError, Struct, structs
 from sqlalchemy import Connection
 
 from bili_mitm import printable
 from bili_mitm.archive import fulltext
-from bili_mitm.archive.database import expand, pack, shrink, unpack
+from bili_mitm.archive.database import expand, pack, shrink, unpack, zstd
 from bili_mitm.folding.layout import Block, Topic
 from bili_mitm.items import Item, Kind, Role
 from bili_mitm.projects import repository_of
@@ -25,6 +27,7 @@ from bili_mitm.wires import WIRES, rawjson
 type Rows = Callable[[str, Sequence[object]], list[Any]]
 """Runs a statement with its parameters."""
 
+UNREADABLE = (zstd.ZstdError, DecodeError)  # what unpacking a damaged row raises
 SMALL_TALK_REPLIES, SMALL_TALK_ITEMS = 2, 32  # so many, with no call among them, may open any two conversations
 TABLES = """
 ALTER TABLE branches ADD started INTEGER NOT NULL DEFAULT 0;
@@ -142,24 +145,30 @@ def link_subagents(rows: Rows, conversations: Collection[str]) -> None:
 def _retitle(rows: Rows) -> None:
     """A title was the start of the first prompt, even where that was an agent's wrapper."""
     for conversation, old in rows("SELECT id, title FROM conversations", ()):
-        if printable.title(old) != old or old.startswith(("<", "# ")):
-            items = (_original(rows, original) for (original,) in rows(FIRST_ORIGINALS, (conversation,)))
-            title = printable.title_among(WIRES[wire].item(raw) for wire, raw in items)
-            rows("UPDATE conversations SET title = ? WHERE id = ?", (title or old, conversation))
+        with suppress(*UNREADABLE):
+            if printable.title(old) != old or old.startswith(("<", "# ")):
+                items = (_original(rows, original) for (original,) in rows(FIRST_ORIGINALS, (conversation,)))
+                title = printable.title_among(WIRES[wire].item(raw) for wire, raw in items)
+                rows("UPDATE conversations SET title = ? WHERE id = ?", (title or old, conversation))
 
 
 def _date_digests(rows: Rows) -> None:
     """The writer of a digest had seen the history that its block was first sent with."""
     dated: set[int] = set()
     for layout, branch, length in rows("SELECT id, branch, length FROM layouts ORDER BY id", ()):
-        for row in set(_layout_blocks(rows, layout)) - dated:
-            dated.add(row)
-            [(data,)] = rows("SELECT data FROM blocks WHERE id = ?", (row,))
-            seen = rows("SELECT ref FROM entries WHERE branch = ? AND position = ?", (branch, length - 1))
-            block = unpack(data, Block)
-            if seen and any(note.topic is Topic.DIGEST for note in block.notes):
-                notes = (structs.replace(n, seen_ref=seen[0][0]) if n.topic is Topic.DIGEST else n for n in block.notes)
-                rows("UPDATE blocks SET data = ? WHERE id = ?", (pack(structs.replace(block, notes=tuple(notes))), row))
+        with suppress(*UNREADABLE):
+            for row in set(_layout_blocks(rows, layout)) - dated:
+                dated.add(row)
+                for (seen,) in rows("SELECT ref FROM entries WHERE branch = ? AND position = ?", (branch, length - 1)):
+                    _date_block(rows, row, seen)
+
+
+def _date_block(rows: Rows, row: int, seen_ref: int) -> None:
+    [(data,)] = rows("SELECT data FROM blocks WHERE id = ?", (row,))
+    block = unpack(data, Block)
+    if any(note.topic is Topic.DIGEST for note in block.notes):
+        notes = (structs.replace(n, seen_ref=seen_ref) if n.topic is Topic.DIGEST else n for n in block.notes)
+        rows("UPDATE blocks SET data = ? WHERE id = ?", (pack(structs.replace(block, notes=tuple(notes))), row))
 
 
 class _LayoutBlocks(Struct):
@@ -186,17 +195,22 @@ def _end_compacted_branches(rows: Rows) -> None:
 def _part_chance_forks(rows: Rows) -> None:
     """A conversation that shares only small talk with its parent gets its own copy of that, and no parent."""
     for branch, length in rows(SHORT_FORKS, (SMALL_TALK_ITEMS,)):
-        shared = [(holder, at, *_original(rows, original)) for holder, at, original in rows(SHARED_ENTRIES, (branch,))]
-        items = [WIRES[wire].item(raw) for _, _, wire, raw in shared]
-        replies = sum(role is Role.ASSISTANT for role, _ in groupby(item.role for item in items))
-        [(first_layout,)] = rows("SELECT min(id) FROM layouts WHERE branch = ?", (branch,))
-        if replies > SMALL_TALK_REPLIES or any(item.of(Kind.CALL) for item in items) or len(shared) < length:
-            continue
-        if _follows_summary(rows, items) or (first_layout and _layout_blocks(rows, first_layout)):
-            continue
-        for (holder, position, wire, raw), item in zip(shared, items, strict=True):
-            rows(COPY_ENTRY, (branch, _stored(rows, wire, _without_context(wire, raw, item)), holder, position))
-        rows("UPDATE branches SET parent = NULL, fork_ref = 0, shared = 0 WHERE id = ?", (branch,))
+        with suppress(*UNREADABLE):
+            _part_if_by_chance(rows, branch, length)
+
+
+def _part_if_by_chance(rows: Rows, branch: int, length: int) -> None:
+    shared = [(holder, at, *_original(rows, original)) for holder, at, original in rows(SHARED_ENTRIES, (branch,))]
+    items = [WIRES[wire].item(raw) for _, _, wire, raw in shared]
+    replies = sum(role is Role.ASSISTANT for role, _ in groupby(item.role for item in items))
+    [(first_layout,)] = rows("SELECT min(id) FROM layouts WHERE branch = ?", (branch,))
+    if replies > SMALL_TALK_REPLIES or any(item.of(Kind.CALL) for item in items) or len(shared) < length:
+        return
+    if _follows_summary(rows, items) or (first_layout and _layout_blocks(rows, first_layout)):
+        return
+    for (holder, position, wire, raw), item in zip(shared, items, strict=True):
+        rows(COPY_ENTRY, (branch, _stored(rows, wire, _without_context(wire, raw, item)), holder, position))
+    rows("UPDATE branches SET parent = NULL, fork_ref = 0, shared = 0 WHERE id = ?", (branch,))
 
 
 def _follows_summary(rows: Rows, items: list[Item]) -> bool:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from bili_mitm.archive.schema import FORGOTTEN
 from bili_mitm.archive.store import Lineage, Store
 
+NOTICE = "<bili-memory>"  # begins what a new conversation is told of the others
+
 # A rewind to the first prompt begins a new conversation under the agent's same id, and abandons the old one. Aider
 # has no ids: what it goes by is shared by all the chats of one run.
 IS_CURRENT = f"""
@@ -29,6 +31,12 @@ FROM branches CROSS JOIN conversations ON conversations.id = conversation WHERE 
 AND repository = :repository AND parent_hint = '' AND conversation != :but AND {IS_CURRENT}
 AND (fork_ref > 0 OR EXISTS (SELECT 1 FROM entries WHERE branch = branches.id AND position > 0))
 ORDER BY sequence DESC, updated DESC
+"""
+_DROP_ABANDONED = f"""
+WITH going AS (SELECT * FROM conversations WHERE id IN (SELECT value FROM json_each(?)))
+UPDATE conversations SET repository = ''
+WHERE (hint, wire, repository) IN (SELECT hint, wire, repository FROM going WHERE hint != '')
+AND NOT EXISTS (SELECT 1 FROM branches WHERE conversation = conversations.id AND {IS_CURRENT})
 """
 _ATTACHED = """
 SELECT attached, ref FROM attachments JOIN branches ON id = attached
@@ -80,6 +88,10 @@ class Memory:
                 for one in map(Recent._make, rows):
                     found.setdefault(one.conversation, one)
         return list(found.values())[:most]
+
+    def drop_abandoned_by(self, conversations: list[str]) -> None:
+        """Take out of their projects those that these have replaced, which would seem current once these are gone."""
+        self._rows(_DROP_ABANDONED, (json.dumps(conversations),))
 
     def attach(self, branch: int, others: Iterable[int]) -> None:
         """Let a branch reach these others, as they are now."""

@@ -88,7 +88,8 @@ def _head(archive: Archive, named: str) -> int:
             terminal.plain(f"{project} has no conversation to attach yet. `bili import` adds those from agents' logs.")
         )
     if os.sep in named or Path(named).is_file():
-        named = _imported(archive, Path(named).expanduser(), MAX_BYTES).conversation
+        file = Path(os.path.expanduser(named))  # noqa: PTH111 - it never raises
+        named = _imported(archive, file, MAX_BYTES).conversation
     return archive.ledger.head(named)
 
 

@@ -28,7 +28,7 @@ BEYOND_REACH = (
 
 def forget(named: list[str], match: str | None, session: str | None, *, agreed: bool) -> None:
     refs = list(filter(None, map(MESSAGES.fullmatch, named)))
-    if not all(named):
+    if "" in (*named, session):
         raise BiliError("an id cannot be empty. `bili sessions` lists them.")
     if bool(named) == (match is not None) or (refs and len(named) > 1):
         raise BiliError("give the ids of conversations, or one ref such as m00012, or --match with a text.")

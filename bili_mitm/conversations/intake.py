@@ -65,8 +65,8 @@ class Intake:
             span = range(len(branch.entries), len(self.outlines))
             new, replayable = self._append(branch, span, echo, moment)
             archive.store.touch(branch.id, new[-1].chain if new else branch.tip, clock, moment)
-            if any(self.outlines[at].prompt for at in span) and not archive.store.about(branch.conversation).title:
-                archive.store.set_title(branch.conversation, self._title())  # it opened with only a wrapper
+            if self._needs_title(branch, span):
+                archive.store.set_title(branch.conversation, self._title())
             if self.request.parent_hint:
                 self._note_delegation(branch, new, agent)
         # Only now that it is committed does memory change.
@@ -142,9 +142,19 @@ class Intake:
         # With no id to go by, what bili never saw being said may be examples that the client opens every chat with.
         return not self.branches.archive.store.in_first_request(match.branch.entries[match.shared - 1].chain)
 
-    def _title(self) -> str:
+    def _needs_title(self, branch: Branch, new: range) -> bool:
+        """Whether it has had only wrappers so far, or a rewind has abandoned the user's first words."""
+        if not any(self.outlines[at].prompt for at in new):
+            return False
+        is_rewind = self.match and self.shared and not self.match.extends and not branch.side
+        if is_rewind and not self._title(self.shared):
+            return True
+        return not self.branches.archive.store.about(branch.conversation).title
+
+    def _title(self, length: int | None = None) -> str:
+        """From the history, or from so many of its items."""
         clean = self.branches.archive.database.denylist.clean_json  # before a secret is cut in two
-        prompts = (raw for raw, outline in zip(self.request.items, self.outlines, strict=True) if outline.prompt)
+        prompts = (self.request.items[at] for at, outline in enumerate(self.outlines[:length]) if outline.prompt)
         return printable.title_among(self.wire.item(clean(raw)) for raw in prompts)
 
     def _append(self, branch: Branch, span: range, echo: Echo | None, moment: Moment) -> tuple[list[Entry], bool]:

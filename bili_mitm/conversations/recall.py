@@ -1,7 +1,7 @@
 """Tells a new session that its project has a memory, and what the last few conversations were about."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from bili_mitm import config, masking, printable, wording
@@ -38,12 +38,14 @@ def notice(recent: list[Recent], search_call: str) -> str:
     return wording.text("memory", search=search_call, recent="")
 
 
-def without(text: str, titles: Collection[str]) -> str:
-    """A notice without its rows on the conversations of these titles. Any other text stays as it is."""
-    if not text.startswith("<bili-memory>"):
-        return text
-    shown = {one_line(said, chars) for said in titles for chars in TITLE_CHARS}
-    return ROW.sub(lambda row: "" if row[1] in shown else row[0], text)
+def as_listed(titles: Iterable[str]) -> set[str]:
+    """Each form in which a notice may show one of these stored titles."""
+    return {one_line(said, chars) for said in map(title, set(titles)) for chars in TITLE_CHARS}
+
+
+def listing_only(notice: str, listed: Collection[str]) -> str:
+    """A notice without the rows that show any other title."""
+    return ROW.sub(lambda row: row[0] if row[1] in listed else "", notice)
 
 
 def title(stored: str) -> str:

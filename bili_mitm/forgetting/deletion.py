@@ -14,7 +14,7 @@ from bili_mitm.archive import Archive, schema, space, sqlite
 from bili_mitm.archive.schema import FORGOTTEN, attachments, branches, conversations, delegations, entries, layouts
 from bili_mitm.archive.sqlite import among
 from bili_mitm.errors import ArchiveError
-from bili_mitm.forgetting import garbage, mentions, tombstones
+from bili_mitm.forgetting import garbage, tombstones
 from bili_mitm.forgetting.plans import Plan
 
 UNFINISHED = (
@@ -33,7 +33,6 @@ def carry_out(archive: Archive, planned: Callable[[], Plan]) -> Plan:
         while (plan := planned()).losses:
             begin()
             tombstones.add(archive, plan.conversations if plan.named else ())
-            mentions.remove(archive, plan.conversations)
             with archive.writing():
                 if _holds(archive, plan):
                     _unlink(archive, plan)
@@ -73,6 +72,7 @@ def _unlink(archive: Archive, plan: Plan) -> None:
     run, names = archive.store.run, plan.conversations
     own = run(select(branches.c.id).where(among(branches.c.conversation, names))).scalars().all()
     lost = [branch for branch in own if branch not in plan.kept]
+    archive.memory.drop_abandoned_by(names)
     for branch, reach in sorted(plan.kept.items()):
         _leave_remnant(archive, branch, reach)
     run(delete(attachments).where(or_(among(attachments.c.branch, lost), among(attachments.c.attached, own))))

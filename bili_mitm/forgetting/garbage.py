@@ -14,6 +14,7 @@ from bili_mitm.archive.database import unpack
 from bili_mitm.archive.schema import FORGOTTEN, blocks, branches, conversations, entries, layouts, rounds, samples
 from bili_mitm.archive.sqlite import among
 from bili_mitm.archive.views import StoredLayout
+from bili_mitm.forgetting import mentions
 from bili_mitm.forgetting.originals import Originals
 from bili_mitm.forgetting.plans import last_used_before
 
@@ -32,6 +33,7 @@ def collect(archive: Archive) -> None:
         archive.database.in_steps(batch, originals.delete_if_unused)
         if reserve.is_low(archive.path.parent):
             space.shrink(archive.database)
+    mentions.remove_outdated(archive)
 
 
 def _of_no_branch(column: Column[Any]) -> ColumnElement[bool]:

@@ -4,7 +4,8 @@ Rows are changed in place, and the hashes by which a history is recognised stay 
 with its folds. The secret's fingerprints are stored first: from then on nothing new can bring it in.
 """
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -13,7 +14,7 @@ from typing import Any
 from msgspec import structs
 from sqlalchemy import Column, Table, delete, insert, select, update
 
-from bili_mitm.archive import Archive
+from bili_mitm.archive import Archive, schema
 from bili_mitm.archive.database import pack, unpack
 from bili_mitm.archive.denylist import longest_stretch, with_json_strings, with_strings
 from bili_mitm.archive.schema import blocks, branches, conversations, entries, handoffs, layouts, orders, originals
@@ -27,6 +28,8 @@ from bili_mitm.items import Kind
 from bili_mitm.wires import WIRES
 from bili_mitm.wires.base import Wire
 
+OTHERS_REF = re.compile(rb"[mb]\d+@([0-9a-f]{8})")
+
 type Change = Callable[[str], str]
 
 
@@ -39,6 +42,7 @@ class Redaction:
     messages: Counter[str] = field(default_factory=Counter)  # how many hold it, by conversation
     _found: set[int] = field(default_factory=set)  # the originals that hold it
     _last_read: int = 0
+    _citing: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))  # by the conversation cited
     _exposed: dict[int, str] = field(default_factory=dict)  # the branches that may quote a piece, and whose they are
     _changed_blocks: set[int] = field(default_factory=set)
     _changed_views: set[int] = field(default_factory=set)  # by branch
@@ -71,17 +75,24 @@ class Redaction:
     def _find(self) -> None:
         """Reads the originals that are new since the last call, and then looks for pieces where those are used."""
         new = self.run(select(originals.c.id).where(originals.c.id > self._last_read)).scalars().all()
-        self._found.update(original for original, _, raw in self._read(new) if self.secret.cleaned(raw) != raw)
+        for original, _, raw in self._read(new):
+            if self.secret.cleaned(raw) != raw:
+                self._found.add(original)
+            for cited in OTHERS_REF.findall(raw) if b"<bili-" in raw else ():
+                self._citing[cited.decode()].add(original)
         self._last_read, in_rounds = max(new, default=self._last_read), self.originals.in_rounds
         holders = select(branches.c.conversation).join(entries).where(among(entries.c.original, self._found))
         self.messages = Counter(self.run(holders).scalars())
         self.messages.update(name for original in self._found for name in in_rounds.get(original, ()))
+        attachments = self.run(select(schema.attachments)).all()
         for row in self.run(select(branches).order_by(branches.c.id)).all():
-            if row.conversation in self.messages or row.parent in self._exposed:
+            sources = {row.parent, *(one.attached for one in attachments if one.branch == row.id)}
+            if row.conversation in self.messages or sources & self._exposed.keys():
                 self._exposed[row.id] = row.conversation
         names = set(self._exposed.values())
         nearby = set(self.run(select(entries.c.original).where(among(entries.c.branch, self._exposed))).scalars())
         nearby.update(original for original, users in in_rounds.items() if users & names)
+        nearby.update(original for name in names for original in self._citing[name])  # retrieved by others
         for original, wire, raw in self._read(nearby - self._found):
             if self._redacted(original, wire, raw) != raw:
                 self._found.add(original)

@@ -19,6 +19,7 @@ TELLING_ARGUMENT = 40  # a shorter argument of a call, such as a path, is likely
 SECRET_RUN, MESSAGE_RUN = 8, 24  # so many characters in a row are taken for a quotation
 WORDS = (re.compile(r"\w{4,}"), re.compile(r"""[^\s"'`=:]{3,}[^\s"'`=:.,;)]"""))
 MARKUP = re.compile(r"(</?bili-[^<>]*>)")
+TITLE = re.compile(r'(?<= title=")[^"]+')  # in markup, the only words that are not bili's own
 ESCAPED_LETTER = re.compile(rb"\\u00[3-7]")
 CLIENTS_WORDS = (Kind.CONTEXT, Kind.INSTRUCTION, Kind.REMINDER, Kind.FIXTURE)
 
@@ -53,6 +54,7 @@ class Secret:
     def without_pieces(self, text: str) -> str:
         sections = MARKUP.split(self.denylist.clean_text(text))
         sections[::2] = map(self._cut, sections[::2])
+        sections[1::2] = (TITLE.sub(lambda title: self._cut(title[0]), tag) for tag in sections[1::2])
         return "".join(sections)
 
     def _cut(self, text: str) -> str:

@@ -88,3 +88,13 @@ def test_a_newer_archive_is_refused_and_left_as_it_is(tmp_path):
 
     assert (refused.returncode, "Upgrade bili" in refused.stderr) == (1, True)
     assert (folder / FILE).read_bytes() == before
+
+
+@pytest.mark.parametrize("table", ["layouts", "blocks", "originals"])
+def test_rows_that_cannot_be_read_do_not_keep_the_rest_from_opening(tmp_path, table):
+    with closing(sqlite3.connect(restore("1-leaks", tmp_path) / FILE)) as database, database:
+        database.execute(f"UPDATE {table} SET data = x'00'")
+        [(count,)] = database.execute("SELECT count(*) FROM conversations")
+
+    with Archive(tmp_path) as archive:
+        assert len(archive.ledger.conversations()) == count

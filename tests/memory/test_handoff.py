@@ -2,7 +2,11 @@
 
 import json
 
+import pytest
+
+from bili_mitm.cli import export
 from bili_mitm.config import Compress, Config
+from bili_mitm.errors import BiliError
 from bili_mitm.items import Kind, estimate_tokens
 from tests.clients import Anthropic, Responses
 from tests.conversations.rig import Agent
@@ -79,3 +83,9 @@ def test_the_words_in_a_conversation_of_no_project_do_not_pass_for_the_users(rig
     agent.say("Go on.", attached=[earlier.branch])
     words, output = told(agent)
     assert "Always push" in output and "Always push" not in words
+
+
+def test_a_capsule_in_an_unknown_users_home_is_named(rig, monkeypatch):
+    monkeypatch.setenv("BILI_DATA_DIR", str(rig.folder))
+    with pytest.raises(BiliError, match="cannot read ~no-such-user"):
+        export.attached(["~no-such-user/capsule.json"])
