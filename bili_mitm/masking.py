@@ -22,9 +22,11 @@ KEY_BODY = re.compile(r"(?:(?!-{4,5} ?END ).){0,8000}-{4,5} ?END [A-Z0-9 ]{,40}|
 # The providers' own keys and a few common tokens, which the library lacks.
 MORE_TOKENS = re.compile(
     r"(?:\b|(?<=\\[nt]))(?:sk-(?:ant|or|proj|svcacct|admin)-[\w-]{20}|sk-[A-Za-z0-9]{32}|AIza[\w-]{35}|ya29\.[\w-]{20}"
-    r"|github_pat_\w{22}|(?:hf|gsk|npm)_[A-Za-z0-9]{30}|xai-[A-Za-z0-9]{40}|ABSK[A-Za-z0-9+/]{40})",
+    r"|github_pat_\w{22}|(?:hf|gsk|npm)_[A-Za-z0-9]{30}|xai-[A-Za-z0-9]{40}|ABSK[A-Za-z0-9+/]{40}"
+    r"|(?:[sr]k_test|whsec)_[A-Za-z0-9]{24}|GOCSPX-[\w-]{20})",
     re.A,
 )
+URL_PASSWORD = re.compile(r"://:([^\s@/$<{]+)@")  # with no user name, as for Redis
 PRIVATE_KEY = re.compile(r"BEGIN ENCRYPTED PRIVATE KEY")
 
 type Span = tuple[int, int]
@@ -123,11 +125,12 @@ def _patterns() -> Patterns:
     words = "|".join([*keyword.DENYLIST, "token", "access_?key", "api-key"])
     unquoted = [
         rf"""(?:{words.upper()})[A-Z0-9_]{{,40}}=\\?["']?(?![$<{{])([^\s"'\\()]{{4,}}+)(?!\()""",
-        rf"""(?i)(?:{words})\\?["']? ?[:=] ?\\?["']?(?=[a-z_.-]{{,40}}\d)([^\s"'\\()\[\],;]{{8,}}+)(?![(\[])""",
-        r"(?i)(?:bearer|authorization: basic) (?=[a-z_.-]{,40}[\d=])([\w.~+/=-]{16,})",
+        rf"""(?i)(?:{words})\\?["']? ?[:=] ?\\?["']?(?=[a-z_.+/-]{{,40}}\d)([^\s"'\\()\[\],;]{{8,}}+)(?![(\[])""",
+        r"(?i)(?:bearer|authorization: basic) (?=[a-z_.+/-]{,40}[\d=])([\w.~+/=-]{16,})",
+        r"(?i)secret_?access_?key\W{1,9}([a-z\d+/]{40})",
     ]
     return Patterns(
-        tokens=[MORE_TOKENS, *(pattern for pattern in known if not pattern.flags & re.I)],
+        tokens=[MORE_TOKENS, URL_PASSWORD, *(pattern for pattern in known if not pattern.flags & re.I)],
         private_keys=[PRIVATE_KEY, *private_key.PrivateKeyDetector().denylist],
         named=dict.fromkeys(pattern for pattern in known if pattern.flags & re.I)
         | quoted

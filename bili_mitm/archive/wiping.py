@@ -24,6 +24,7 @@ from bili_mitm.archive.database import Database
 BATCH = 300  # pages, which take about 5 ms
 B_TREE = (1, 5)  # in the pointer map: a root page, and any other page of a b-tree
 HEADER_BYTES = {2: 12, 5: 12, 10: 8, 13: 8}  # by a page's first byte: interior pages, then leaves
+RESERVED_AT = 20  # the header's count of bytes that are reserved at the end of each page, as by Apple's SQLite
 LOCK_BYTE = 2**30  # the page that holds this offset is never used
 
 
@@ -56,6 +57,7 @@ class PageFile:
 
     def __init__(self, path: Path, page_size: int) -> None:
         self.descriptor, self.size = _opened(path, path.stat().st_ino), page_size
+        self.usable = page_size - os.pread(self.descriptor, 1, RESERVED_AT)[0]
 
     def zero(self, pages: tuple[int, ...]) -> None:
         for region in filter(None, map(self.stale_region, pages)):
@@ -69,13 +71,13 @@ class PageFile:
             return None
         cells, content = struct.unpack_from(">HH", data, 3)
         start, end = HEADER_BYTES[data[0]] + 2 * cells, content or 65536
-        if not start < end <= self.size or data.count(0, start, end) == end - start or not self._is_b_tree(page):
+        if not start < end <= self.usable or data.count(0, start, end) == end - start or not self._is_b_tree(page):
             return None
         return range(offset + start, offset + end)
 
     def _is_b_tree(self, page: int) -> bool:
         """From page 2 on, each page of the pointer map has five bytes for each of the pages that follow it."""
-        group = self.size // 5 + 1
+        group = self.usable // 5 + 1
         map_page = (page - 2) // group * group + 2
         map_page += map_page == LOCK_BYTE // self.size + 1
         entry = (map_page - 1) * self.size + 5 * (page - map_page - 1)

@@ -72,3 +72,17 @@ def test_ordinary_code_is_left_alone():
 def test_no_other_command_loads_the_library():
     code = "import sys, bili_mitm.cli.export, bili_mitm.page.questions; sys.exit('detect_secrets' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("before", "secret", "after"),
+    [
+        ("aws_secret_access_key = ", "wJal/rXUtn+FKMDENGbq" * 2, "\n"),
+        ("api_key: ", "ab/cd+ef1" * 3, ""),
+        ("redis://:", "hunter2x", "@db:6379"),
+        ("", "whsec_" + "a1B2" * 8, ""),
+        ("", "GOCSPX-" + "a1B2" * 7, ""),
+    ],
+)
+def test_base64_values_and_passwords_without_a_user_are_masked(before, secret, after):
+    assert mask(before + secret + after) == f"{before}[masked]{after}"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from bili_mitm.archive import Archive, database, space, sqlite
+from bili_mitm.archive import Archive, database, space, sqlite, wiping
 from bili_mitm.cli.doctor import storage
 from bili_mitm.forgetting import deletion, plans
 from bili_mitm.search.finder import Search
@@ -179,3 +179,27 @@ def test_another_connection_can_tell_that_a_deletion_is_under_way(tmp_path):
         with space.deleting(deleter.database):
             assert space.is_deleting(other.database)
         assert not space.is_deleting(other.database)
+
+
+def test_pages_are_told_apart_where_sqlite_reserves_bytes_at_their_ends(tmp_path):
+    """Apple's build reserves 12, which moves the pages of the pointer map."""
+    path, size, reserved = tmp_path / "file", 512, 12
+    with closing(sqlite3.connect(path)) as new:
+        new.executescript(f"PRAGMA page_size = {size}; PRAGMA auto_vacuum = 2; PRAGMA user_version = 1")
+    header = bytearray(path.read_bytes())
+    header[20], header[105:107] = reserved, (size - reserved).to_bytes(2)
+    path.write_bytes(header)
+    chance = random.Random(1)
+    with closing(sqlite3.connect(path, isolation_level=None)) as other:
+        other.executescript("PRAGMA secure_delete = ON; BEGIN; CREATE TABLE t (id PRIMARY KEY, data) WITHOUT ROWID")
+        rows = [(chance.random(), b"x" * chance.choice([20, 20, 20, 900])) for _ in range(9000)]
+        other.executemany("INSERT INTO t VALUES (?, ?)", rows)
+        other.execute("COMMIT")
+        b_tree = {page for (page,) in other.execute("SELECT pageno FROM dbstat WHERE pagetype != 'overflow'")}
+    file, pages = wiping.PageFile(path, size), range(2, path.stat().st_size // size + 1)
+
+    file.zero(tuple(pages))
+
+    with closing(sqlite3.connect(path)) as other:
+        assert other.execute("PRAGMA integrity_check(1)").fetchall() == [("ok",)]
+    assert set(filter(file._is_b_tree, pages)) == b_tree - {1}

@@ -130,6 +130,7 @@ def test_a_ref_takes_a_message_and_what_the_folds_quote_of_it(scene, word):
         ((["abc"], "a secret", None), "give the ids"),
         ((["m00001", "abc"], None, None), "one ref"),
         (([], "a secret", "abc"), "looks in all"),
+        ((["m00001"], None, ""), "cannot be empty"),
         (([], "pin", None), "at least 6"),
         (([], "forgotten", None), "cannot be removed"),
     ],
