@@ -12,10 +12,11 @@ from typing import NamedTuple
 from msgspec import structs
 
 from bili_mitm import masking, printable, wording
-from bili_mitm.folding import allowance, blocks, prose, tasks, trail
+from bili_mitm.folding import allowance, blocks
 from bili_mitm.folding.layout import Block, History, Layout, Note, Topic
 from bili_mitm.folding.quoting import GAP, both_ends, shortened
 from bili_mitm.folding.shape import live_positions
+from bili_mitm.folding.trail import dialogue, prose, tasks
 from bili_mitm.items import Kind, message_ref
 
 # The characters of each section, before all are scaled alike to fill the room.
@@ -54,7 +55,7 @@ def notes_in(history: History, layout: Layout, summaries: Sequence[str]) -> list
     `summaries` are the ends of those that the agent has compacted it with, which it sends as if the user had.
     """
     notes = [note for block in layout.blocks for note in blocks.upgraded(block)]
-    notes += trail.notes_of(history, live_positions(layout, len(history)))
+    notes += dialogue.notes_of(history, live_positions(layout, len(history)))
     notes += [note for held in layout.digests if held.text for note in _held(history, held.text, held.seen)]
     for at, note in enumerate(notes):
         if note.topic is Topic.USER and any(ending in "".join(note.text.split()) for ending in summaries):
@@ -161,7 +162,7 @@ class Material:
         }
         kept = [note for _, note in sorted(allowance.fit_trail(ranked, room // 4, 0).items())]
         for ref in dict.fromkeys(note.ref for note in kept):
-            yield from blocks.dialogue(own := [note for note in kept if note.ref == ref])
+            yield from blocks.spoken(own := [note for note in kept if note.ref == ref])
             yield from blocks.log(own, 0)
 
 

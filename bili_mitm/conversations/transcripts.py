@@ -14,7 +14,7 @@ from bili_mitm import agents
 from bili_mitm.archive.store import Entry
 from bili_mitm.conversations.branches import Branch, Branches
 from bili_mitm.conversations.matching import Match
-from bili_mitm.folding.evidence import TELLING_LINE
+from bili_mitm.folding.working_set.evidence import TELLING_LINE
 from bili_mitm.items import Item, Kind, Role
 from bili_mitm.wires.base import Request, Wire
 

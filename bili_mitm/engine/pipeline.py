@@ -28,11 +28,11 @@ from bili_mitm.engine.runner import Runner
 from bili_mitm.engine.toolbox import Toolbox
 from bili_mitm.engine.turn import Turn, failure
 from bili_mitm.errors import BiliError
-from bili_mitm.folding import evidence
 from bili_mitm.folding.layout import Layout, Patch
 from bili_mitm.folding.patches import with_patches
 from bili_mitm.folding.shape import Shape
 from bili_mitm.folding.transcript import transcript
+from bili_mitm.folding.working_set import evidence
 from bili_mitm.items import Answer, Item
 from bili_mitm.models import budgets, clouds, counting
 from bili_mitm.models.calibration import Calibration

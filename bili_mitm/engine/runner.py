@@ -14,7 +14,7 @@ from bili_mitm.engine import events, planning
 from bili_mitm.engine.events import ArchiveCommand, Done, DriverCommand, Event, Stale, Stored
 from bili_mitm.engine.toolbox import Toolbox
 from bili_mitm.engine.turn import Turn
-from bili_mitm.folding import evidence
+from bili_mitm.folding.working_set import evidence
 from bili_mitm.items import Answer, hashed
 from bili_mitm.tools.scope import ToolError
 from bili_mitm.wires.base import Purpose

@@ -9,9 +9,9 @@ from typing import Self
 from msgspec import structs
 
 from bili_mitm import wording
-from bili_mitm.folding import tasks
 from bili_mitm.folding.layout import REQUEST, Block, Budget, Note, Topic
 from bili_mitm.folding.quoting import clipped
+from bili_mitm.folding.trail import tasks
 from bili_mitm.items import message_ref
 
 TRAIL = (Topic.SAID, Topic.LINE)

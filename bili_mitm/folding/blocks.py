@@ -6,10 +6,11 @@ from itertools import groupby
 from msgspec import structs
 
 from bili_mitm import wording
-from bili_mitm.folding import instructions, prose, trail
+from bili_mitm.folding import instructions
 from bili_mitm.folding.allowance import Allowance, fit
 from bili_mitm.folding.layout import Block, History, Layout, Note, Topic
 from bili_mitm.folding.shape import Shape
+from bili_mitm.folding.trail import dialogue, prose
 from bili_mitm.items import message_ref
 
 MESSAGE_TOKENS = 10  # of the message that carries a block's text
@@ -28,7 +29,7 @@ def fold(shape: Shape, start: int, end: int, allowance: Allowance, number: int) 
     notes = [note for block in inside for note in upgraded(block)]
     notes = [note for note in notes if note.topic is not Topic.DIGEST or note.ref > allowance.replaces]
     earlier = [block for block in layout.blocks if block.start < start]
-    notes += without_repeats(list(trail.notes_of(history, fresh)), earlier)
+    notes += without_repeats(list(dialogue.notes_of(history, fresh)), earlier)
     last = history.ref(stretches[-1].stop - 1)
     notes += [structs.replace(note, ref=last) for note in allowance.written]
     request = -1 if shape.request is None or shape.request in fresh else history.ref(shape.request)
@@ -121,7 +122,7 @@ def make(
         head += f' tier="{tier}"'
     if sources:
         head += f' from="{" ".join(f"b{source}" for source in sources)}"'
-    text = "\n".join([f"{head}>", *dialogue(notes), "</bili-block>"])
+    text = "\n".join([f"{head}>", *spoken(notes), "</bili-block>"])
     calls = sum(len(history.outline(at).calls) for at in run)
     output = [*log(notes, calls), *quoted(notes)]
     quotes = "\n".join([f'<bili-output of="b{number}">', *output, "</bili-output>"]) if output else ""
@@ -135,10 +136,10 @@ def tagged(note: Note, body: str) -> str:
     return f"<bili-{note.topic} {where}>\n{body}\n</bili-{note.topic}>"
 
 
-def dialogue(notes: Sequence[Note]) -> Iterator[str]:
+def spoken(notes: Sequence[Note]) -> Iterator[str]:
     """What was said in the user's role, and what the assistant said to it."""
-    spoken = (note for note in notes if note.topic is Topic.SAID or (note.topic in IN_THE_USERS_ROLE and note.text))
-    for (ref, is_assistants), group in groupby(spoken, lambda note: (note.ref, note.topic is Topic.SAID)):
+    words = (note for note in notes if note.topic is Topic.SAID or (note.topic in IN_THE_USERS_ROLE and note.text))
+    for (ref, is_assistants), group in groupby(words, lambda note: (note.ref, note.topic is Topic.SAID)):
         said = list(group)
         if is_assistants:
             text = prose.joined(((note.span[0], note.text) for note in said), said[0].span[1])

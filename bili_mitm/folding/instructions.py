@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from bili_mitm import agents
 from bili_mitm.agents.injections import Injection, injections, is_pointer, own_text
 from bili_mitm.agents.profile import Weight
-from bili_mitm.folding import calls, shell
 from bili_mitm.folding.layout import REQUEST, Note, Topic
+from bili_mitm.folding.tool_use import calls, shell
 from bili_mitm.items import Kind, Part, hashed
 
 # Codex and Pi have no tool for skills, and Codex is left to find a nested AGENTS.md: the model reads the files.

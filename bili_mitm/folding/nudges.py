@@ -5,10 +5,10 @@ from itertools import accumulate
 from msgspec import structs
 
 from bili_mitm import wording
-from bili_mitm.folding import calls
 from bili_mitm.folding.layout import Aside, Budget, Layout, Topic, weight
 from bili_mitm.folding.quoting import one_line
 from bili_mitm.folding.shape import Shape
+from bili_mitm.folding.tool_use import calls
 from bili_mitm.items import Item, Kind, Role, message_ref
 
 QUOTE = 50  # characters

@@ -6,9 +6,10 @@ from msgspec import structs
 
 from bili_mitm import wording
 from bili_mitm.agents.injections import injections, is_pointer
-from bili_mitm.folding import calls, instructions
+from bili_mitm.folding import instructions
 from bili_mitm.folding.layout import History, Layout, Patch
 from bili_mitm.folding.shape import Shape
+from bili_mitm.folding.tool_use import calls
 from bili_mitm.items import Kind, Part, message_ref
 
 LEAST_TOKENS = 150  # cutting a text to less would save nothing beside the notice

@@ -6,12 +6,13 @@ from itertools import takewhile
 from msgspec import structs
 
 from bili_mitm import wording
-from bili_mitm.folding import blocks, nudges, patches, tasks
+from bili_mitm.folding import blocks, nudges, patches
 from bili_mitm.folding.allowance import TRAIL, WORDS, Allowance, digest_notes
 from bili_mitm.folding.estimate import LEAST_GAIN, FoldEstimate, worth_an_hour
 from bili_mitm.folding.layout import Block, Budget, Layout, Topic, weight
 from bili_mitm.folding.shape import Shape
-from bili_mitm.folding.working_set import working_set
+from bili_mitm.folding.trail import tasks
+from bili_mitm.folding.working_set.choice import working_set
 
 MOST_BLOCKS = 48
 DEGRADED_FOR = 20  # items

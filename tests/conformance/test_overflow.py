@@ -31,7 +31,7 @@ def test_a_result_larger_than_the_window_is_cut_and_can_be_paged_in(scene):
     while "For more" in pages[-1]:
         pages.append(scene.use("decompress", blockId=ref, page=len(pages) + 1))
 
-    texts = [page.rpartition('<bili-quote')[2].partition(">\n")[2].partition("\n</bili-quote>")[0] for page in pages]
+    texts = [page.rpartition("<bili-quote")[2].partition(">\n")[2].partition("\n</bili-quote>")[0] for page in pages]
     assert "".join(texts) == contents("dump.txt", 2 * WINDOW)
 
 

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from bili_mitm.folding import prose
 from bili_mitm.folding.layout import Block, Layout, Note, Topic
+from bili_mitm.folding.trail import prose
 from tests.folding.story import Story
 
 FILLER = "Here is one more remark about the general lie of the land. "

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from bili_mitm.folding import evidence, files
+from bili_mitm.folding.working_set import evidence, files
 from tests.folding.story import Story
 
 PATH = "/work/shop/src/billing.py"

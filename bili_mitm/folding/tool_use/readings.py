@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bili_mitm.agents.injections import is_pointer
-from bili_mitm.folding import calls, shell
-from bili_mitm.folding.edits import DECLARATION
+from bili_mitm.folding.tool_use import calls, shell
+from bili_mitm.folding.tool_use.edits import DECLARATION
 from bili_mitm.items import Part
 
 READER = re.compile(r"read(_?file)?|view", re.I)

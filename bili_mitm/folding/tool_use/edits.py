@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bili_mitm.folding import calls
+from bili_mitm.folding.tool_use import calls
 from bili_mitm.items import Part
 
 EDITING_TOOL = re.compile(r"edit|write|replace|patch|create", re.I)

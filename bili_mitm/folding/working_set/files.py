@@ -11,9 +11,9 @@ from fnmatch import fnmatchcase
 from itertools import groupby
 from typing import NamedTuple, Self
 
-from bili_mitm.folding.edits import DECLARATION, Edit
-from bili_mitm.folding.evidence import TELLING_LINE, Event, Step
-from bili_mitm.folding.readings import LINE_CHARS, Shown
+from bili_mitm.folding.tool_use.edits import DECLARATION, Edit
+from bili_mitm.folding.tool_use.readings import LINE_CHARS, Shown
+from bili_mitm.folding.working_set.evidence import TELLING_LINE, Event, Step
 
 MOST_EXCERPTS = 60  # of one file. Short ones that were only read go first.
 FEW_LINES, LONGEST_EDIT = 12, 500

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from math import exp, log, log1p, sqrt, sumprod
 from typing import NamedTuple
 
-from bili_mitm.folding.edits import Edit
-from bili_mitm.folding.evidence import Step, names_in_line
-from bili_mitm.folding.files import Excerpt, name_of
+from bili_mitm.folding.tool_use.edits import Edit
+from bili_mitm.folding.working_set.evidence import Step, names_in_line
+from bili_mitm.folding.working_set.files import Excerpt, name_of
 from bili_mitm.items import Kind
 from bili_mitm.wording import names
 

@@ -12,12 +12,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from bili_mitm import wording
-from bili_mitm.folding import calls, files, odds, shell
-from bili_mitm.folding.edits import DECLARATION
-from bili_mitm.folding.evidence import TELLING_LINE, Step, names_in, names_in_line, recent_steps
-from bili_mitm.folding.files import Excerpt
 from bili_mitm.folding.layout import Budget
 from bili_mitm.folding.shape import Shape
+from bili_mitm.folding.tool_use import calls, shell
+from bili_mitm.folding.tool_use.edits import DECLARATION
+from bili_mitm.folding.working_set import files, odds
+from bili_mitm.folding.working_set.evidence import TELLING_LINE, Step, names_in, names_in_line, recent_steps
+from bili_mitm.folding.working_set.files import Excerpt
 from bili_mitm.items import Kind, estimate_tokens, message_ref
 from bili_mitm.wording import names
 

@@ -8,10 +8,11 @@ from threading import Lock
 
 from cachetools import LRUCache, cached
 
-from bili_mitm.folding import edits, instructions, readings, shell
-from bili_mitm.folding.edits import Edit
+from bili_mitm.folding import instructions
 from bili_mitm.folding.layout import History
-from bili_mitm.folding.readings import Shown, Stale
+from bili_mitm.folding.tool_use import edits, readings, shell
+from bili_mitm.folding.tool_use.edits import Edit
+from bili_mitm.folding.tool_use.readings import Shown, Stale
 from bili_mitm.items import Kind, Part
 
 TOKEN = re.compile(r"(?<!\w)(?:(?<![./)\]])[/.])?\w[\w./-]{5,158}\w", re.A)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from bili_mitm import wording
-from bili_mitm.folding import calls
 from bili_mitm.folding.layout import Block, Note, Topic
+from bili_mitm.folding.tool_use import calls
 from bili_mitm.items import Part, message_ref
 
 CLOSED = ("completed", "deleted", "cancelled")

@@ -6,13 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from bili_mitm.folding import calls, edits, instructions, prose, readings, shell
+from bili_mitm.folding import instructions
 from bili_mitm.folding.layout import Note, Topic
 from bili_mitm.folding.quoting import one_line, shortened, with_short_paths
+from bili_mitm.folding.tool_use import calls, edits, readings, shell
+from bili_mitm.folding.trail import prose
 from bili_mitm.items import Kind, Part, message_ref
 from bili_mitm.wording import names
 
-# Ranks, on the scale of `trail`.
+# Ranks, on the scale of `dialogue`.
 CREATION, CHANGE, CHECK, FAILURE, REPORT, ACTION, MENDED, LOOKUP, POLL = 54, 50, 48, 46, 44, 30, 24, 12, 4
 SECOND_TRY = 8  # calls after a failure, among which a like command counts as the one that worked
 HEADING, COMMAND, OUTPUT_LINE, SHORT_OUTPUT, REPORT_CHARS = 110, 200, 160, 160, 900  # characters

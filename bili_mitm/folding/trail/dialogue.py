@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from bili_mitm.folding import calls, instructions, prose, tasks, worklog
+from bili_mitm.folding import instructions
 from bili_mitm.folding.layout import REQUEST, History, Note, Topic
 from bili_mitm.folding.quoting import one_line
-from bili_mitm.folding.worklog import Work
+from bili_mitm.folding.tool_use import calls
+from bili_mitm.folding.trail import prose, tasks, worklog
+from bili_mitm.folding.trail.worklog import Work
 from bili_mitm.items import Kind, Part
 
 # Ranks, to which a sentence's own worth is added. `worklog` ranks calls on the same scale.

@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from bili_mitm.folding import calls
+from bili_mitm.folding.tool_use import calls
 from bili_mitm.items import Part
 
 MOST_CHARS = 4000  # of a command that is read

@@ -1,0 +1,1 @@
+"""The notes that bili itself takes on folded items: the dialogue, a log of calls, and the tasks."""
