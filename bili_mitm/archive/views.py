@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import DecodeError, Struct, structs
 from sqlalchemy import Row, delete, insert, select, update
 
-from bili_mitm.archive.database import Database, pack, unpack
+from bili_mitm.archive.database import Database, pack, unpack, zstd
 from bili_mitm.archive.schema import blocks, branches, continuations, conversations, handoffs, layouts, orders, rounds
 from bili_mitm.archive.sqlite import among, greatest, upsert
 from bili_mitm.archive.store import NO_LIMIT, Lineage, Store
 from bili_mitm.folding.layout import Block, Layout
 
 RECENT_HANDOFFS = 200
+UNREADABLE = (zstd.ZstdError, DecodeError)  # what unpacking a damaged row raises
 
 
 class StoredLayout(Struct):
