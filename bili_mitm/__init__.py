@@ -3,7 +3,7 @@
 from importlib import import_module
 from importlib.util import find_spec
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False  # every launch imports this file, and should not wait for `typing` or the library
 if TYPE_CHECKING:

@@ -112,7 +112,7 @@ class Pin(IntEnum):
 class Outline(Struct, frozen=True, gc=False):
     """The little that every request needs to know about an item, so that none is parsed twice."""
 
-    digest: bytes  # of its bytes
+    sha256: bytes  # of its bytes
     key: int  # of its content, without what clients change from request to request
     alias: int  # as the key, and also without volatile parts
     role: Role

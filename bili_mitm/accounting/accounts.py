@@ -37,7 +37,7 @@ class Account:
         block, view = 0 if sent.only_grew else sent.newest_block, usage.prompt or int(sent.view * sent.scale)
         sample = Sample(int(time.time()), int(sent.history * sent.scale), view, min(usage.cache_read, view), block)
         with self.archive.writing():
-            if sent.request.purpose is Purpose.TURN and self.archive.store.stands(branch):
+            if sent.request.purpose is Purpose.TURN and self.archive.store.exists(branch):
                 ledger.note(self.conversation, sample, course)
             self._enter(model, {Kind.OWN if ours else Kind.AGENT: tariff.bill(usage), Kind.BASELINE: estimate})
         return estimate.input_tokens

@@ -13,12 +13,13 @@ from itertools import groupby, takewhile
 from operator import getitem
 from typing import Any
 
-from msgspec import DecodeError, Struct, structs
+from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from bili_mitm import printable
 from bili_mitm.archive import fulltext
-from bili_mitm.archive.database import expand, pack, shrink, unpack, zstd
+from bili_mitm.archive.database import expand, pack, shrink, unpack
+from bili_mitm.archive.views import UNREADABLE
 from bili_mitm.folding.layout import Block, Topic
 from bili_mitm.items import Item, Kind, Role
 from bili_mitm.projects import repository_of
@@ -27,9 +28,12 @@ from bili_mitm.wires import WIRES, rawjson
 type Rows = Callable[[str, Sequence[object]], list[Any]]
 """Runs a statement with its parameters."""
 
-UNREADABLE = (zstd.ZstdError, DecodeError)  # what unpacking a damaged row raises
 SMALL_TALK_REPLIES, SMALL_TALK_ITEMS = 2, 32  # so many, with no call among them, may open any two conversations
 TABLES = """
+ALTER TABLE conversations RENAME hint TO session_id;
+ALTER TABLE conversations RENAME parent_hint TO parent_session_id;
+DROP INDEX ix_conversations_hint;
+CREATE INDEX ix_conversations_session_id ON conversations (session_id);
 ALTER TABLE branches ADD started INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE branches ADD sequence INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE entries ADD sequence INTEGER NOT NULL DEFAULT 0;
@@ -81,8 +85,8 @@ WITH chosen AS (SELECT * FROM conversations WHERE id IN (SELECT value FROM json_
 SELECT sub.id, parent.id, (SELECT min(started) FROM branches WHERE conversation = sub.id)
 FROM chosen AS sub JOIN chosen AS parent ON parent.id = (
     SELECT conversation FROM chosen JOIN branches ON conversation = chosen.id
-    WHERE hint = sub.parent_hint AND NOT side ORDER BY agent = '', branches.id LIMIT 1
-) WHERE sub.parent_hint != '' AND sub.id != parent.id AND (sub.agent != '' OR parent.agent = '')
+    WHERE session_id = sub.parent_session_id AND NOT side ORDER BY agent = '', branches.id LIMIT 1
+) WHERE sub.parent_session_id != '' AND sub.id != parent.id AND (sub.agent != '' OR parent.agent = '')
 """
 LATEST_ENTRY = """
 SELECT branch, ref FROM entries JOIN branches ON id = branch WHERE conversation = ? AND NOT side

@@ -106,7 +106,7 @@ class Ledger:
                 agent=row.agent or row.wire,
                 project=row.project,
                 title=row.title,
-                subagent=bool(row.parent_hint),
+                subagent=bool(row.parent_session_id),
                 updated=row.updated,
                 items=row.last_ref,
                 blocks=row.last_block,
@@ -141,8 +141,8 @@ class Ledger:
         named = branches.c.conversation.startswith(prefix, autoescape=True)
         query = select(branches.c.id, branches.c.conversation).where(named, branches.c.updated != FORGOTTEN)
         rows = self.run(query.order_by(branches.c.side, branches.c.sequence.desc())).all()
-        if not rows and (claimant := self.store.claimant(prefix)):
-            return claimant
+        if not rows and (current := self.store.current_of_session(prefix)):
+            return current
         if not rows:
             raise BiliError(f"no conversation has the id {prefix!r}. `bili sessions` lists them.")
         if len({row.conversation for row in rows}) > 1:

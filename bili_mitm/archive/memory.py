@@ -12,9 +12,10 @@ NOTICE = "<bili-memory>"  # begins what a new conversation is told of the others
 # A rewind to the first prompt begins a new conversation under the agent's same id, and abandons the old one. Aider
 # has no ids: what it goes by is shared by all the chats of one run.
 IS_CURRENT = f"""
-updated != {FORGOTTEN} AND NOT side AND (hint = '' OR agent = 'aider' OR NOT EXISTS (
+updated != {FORGOTTEN} AND NOT side AND (session_id = '' OR agent = 'aider' OR NOT EXISTS (
     SELECT 1 FROM conversations AS other CROSS JOIN branches AS later ON later.conversation = other.id
-    WHERE other.hint = conversations.hint AND other.id != conversations.id AND other.wire = conversations.wire
+    WHERE other.session_id = conversations.session_id AND other.id != conversations.id
+    AND other.wire = conversations.wire
     AND other.repository = conversations.repository AND NOT later.side AND later.sequence > branches.sequence
 ))
 """
@@ -22,20 +23,20 @@ updated != {FORGOTTEN} AND NOT side AND (hint = '' OR agent = 'aider' OR NOT EXI
 _CANDIDATES = (
     "SELECT id FROM branches ORDER BY sequence DESC, updated DESC LIMIT 100",
     """SELECT own.id FROM conversations AS main CROSS JOIN branches AS own ON own.conversation = main.id
-    WHERE main.repository = :repository AND main.parent_hint = '' AND NOT own.side
+    WHERE main.repository = :repository AND main.parent_session_id = '' AND NOT own.side
     ORDER BY own.sequence DESC, own.updated DESC LIMIT 200""",
 )
 _RECENT = f"""
 SELECT branches.id, conversation, CASE agent WHEN '' THEN wire ELSE agent END, title, updated
 FROM branches CROSS JOIN conversations ON conversations.id = conversation WHERE branches.id IN ({{}})
-AND repository = :repository AND parent_hint = '' AND conversation != :but AND {IS_CURRENT}
+AND repository = :repository AND parent_session_id = '' AND conversation != :but AND {IS_CURRENT}
 AND (fork_ref > 0 OR EXISTS (SELECT 1 FROM entries WHERE branch = branches.id AND position > 0))
 ORDER BY sequence DESC, updated DESC
 """
 _DROP_ABANDONED = f"""
 WITH going AS (SELECT * FROM conversations WHERE id IN (SELECT value FROM json_each(?)))
 UPDATE conversations SET repository = ''
-WHERE (hint, wire, repository) IN (SELECT hint, wire, repository FROM going WHERE hint != '')
+WHERE (session_id, wire, repository) IN (SELECT session_id, wire, repository FROM going WHERE session_id != '')
 AND NOT EXISTS (SELECT 1 FROM branches WHERE conversation = conversations.id AND {IS_CURRENT})
 """
 _ATTACHED = """
@@ -76,7 +77,7 @@ class Memory:
 
     def size(self, repository: str) -> int:
         """How many conversations a project has, without subagents."""
-        query = "SELECT count(*) FROM conversations WHERE repository = ? AND parent_hint = ''"
+        query = "SELECT count(*) FROM conversations WHERE repository = ? AND parent_session_id = ''"
         return int(self._rows(query, (repository,))[0][0])
 
     def recent(self, repository: str, most: int, but: str = "") -> list[Recent]:

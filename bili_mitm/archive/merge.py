@@ -106,8 +106,8 @@ class Merge:
         """A conversation keeps its id, unless another has that here."""
         name, table = carried.id, schema.conversations
         while True:
-            here = self.archive.store.run(select(table.c.wire, table.c.hint).where(table.c.id == name)).first()
-            if here in (None, (carried.about.wire, carried.about.hint)):
+            here = self.archive.store.run(select(table.c.wire, table.c.session_id).where(table.c.id == name)).first()
+            if here in (None, (carried.about.wire, carried.about.session_id)):
                 return name
             name = sha256(name.encode()).hexdigest()[:8]
 
@@ -182,7 +182,7 @@ class Merge:
             if original.echo:
                 stored = replies.add_original(conversation.about.wire, raw)
             else:
-                stored = store.add_original(row, conversation.about.wire, outline.digest, raw, shrunk)
+                stored = store.add_original(row, conversation.about.wire, outline.sha256, raw, shrunk)
             tokens = outline.tokens if original.tokens is None else original.tokens
             rounds = self._add_rounds(conversation, self.rounds[original.rounds]) if original.rounds else 0
             entry = Entry(original.ref, *self._hashes(original, target.tip), stored, tokens, rounds)
@@ -196,9 +196,9 @@ class Merge:
 
     def _add_branch(self, branch: Branch, target: Target) -> int:
         store, conversation, parent = self.archive.store, target.conversation, self._parent(branch)
-        if branch.parent is not None and not store.stands(parent or 0, self.targets[branch.parent].tip):
+        if branch.parent is not None and not store.exists(parent or 0, self.targets[branch.parent].tip):
             raise ArchiveError(CHANGED)
-        about = self.archive.database.denylist.clean(vars(conversation.about))
+        about = self.archive.database.denylist.clean(structs.asdict(conversation.about))
         row = about | {"id": conversation.id, "last_ref": 0, "last_block": 0}
         store.run(insert(schema.conversations).on_conflict_do_nothing(), row)
         self._add_delegations(conversation)  # at once, so that forgetting its parent finds it

@@ -28,8 +28,8 @@ conversations = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("wire", Text, nullable=False),
-    Column("hint", Text, nullable=False, index=True),  # the client's id for it
-    Column("parent_hint", Text, nullable=False),  # set for a subagent
+    Column("session_id", Text, nullable=False, index=True),  # the client's id for it
+    Column("parent_session_id", Text, nullable=False),  # set for a subagent
     Column("agent", Text, nullable=False),
     Column("project", Text, nullable=False),
     Column("title", Text, nullable=False),

@@ -5,11 +5,10 @@ import re
 import secrets
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from sqlalchemy import ColumnElement, Row, case, func, select
 
 from bili_mitm.archive.database import Database, expand, shrink
@@ -50,13 +49,12 @@ class Moment(NamedTuple):
     sequence: int
 
 
-@dataclass(frozen=True)
-class About:
-    """What is known of a conversation from its first request."""
+class About(Struct, frozen=True, rename={"session_id": "hint", "parent_session_id": "parent_hint"}):
+    """What is known of a conversation from its first request. The other names are those in a capsule."""
 
     wire: str
-    hint: str
-    parent_hint: str
+    session_id: str
+    parent_session_id: str
     agent: str
     project: str
     title: str
@@ -75,7 +73,7 @@ _ENTRIES = """
 SELECT ref, key, chain, original, tokens, rounds FROM entries
 WHERE branch = ? AND position < ? AND (echo = 0 OR ?) ORDER BY position
 """
-_BRANCHES = select(branches, conversations.c.hint, conversations.c.wire).join_from(branches, conversations)
+_BRANCHES = select(branches, conversations.c.session_id, conversations.c.wire).join_from(branches, conversations)
 # Each compaction adds an ancestor, so a conversation of months has hundreds.
 _LINEAGE = """
 WITH RECURSIVE lineage(branch, reach) AS (
@@ -92,14 +90,15 @@ class Store:
     def add_conversation(self, about: About, parent: str | None = None, last_ref: int = 0, log: str = "") -> str:
         """A fork numbers its items and blocks on from where it left its parent."""
         last_block = self.next_block(parent) - 1 if parent else 0
-        known = self.database.denylist.clean(vars(about) | {"repository": repository_of(about.project), "log": log})
+        more = {"repository": repository_of(about.project), "log": log}
+        known = self.database.denylist.clean(structs.asdict(about) | more)
         while True:
             row = known | {"id": secrets.token_hex(4), "last_ref": last_ref, "last_block": last_block}
             if self.run(insert(conversations).on_conflict_do_nothing(), row).rowcount:
                 return str(row["id"])
 
     def about(self, conversation: str) -> About:
-        query = "SELECT wire, hint, parent_hint, agent, project, title FROM conversations WHERE id = ?"
+        query = "SELECT wire, session_id, parent_session_id, agent, project, title FROM conversations WHERE id = ?"
         [row] = self._rows(query, (conversation,))
         return About(*row)
 
@@ -115,8 +114,8 @@ class Store:
         """
         return bool(self._rows(query, (branch,)))
 
-    def drop_hint(self, conversation: str) -> None:
-        self._rows("UPDATE conversations SET hint = '' WHERE id = ?", (conversation,))
+    def drop_session_id(self, conversation: str) -> None:
+        self._rows("UPDATE conversations SET session_id = '' WHERE id = ?", (conversation,))
 
     def set_title(self, conversation: str, title: str) -> None:
         self._rows(
@@ -240,7 +239,7 @@ class Store:
         [(conversation,)] = self._rows("SELECT conversation FROM branches WHERE id = ?", (branch,))
         return str(conversation)
 
-    def stands(self, branch: int, tip: int | None = None) -> bool:
+    def exists(self, branch: int, tip: int | None = None) -> bool:
         """Whether the branch has not been forgotten, or else what is left of it ends in this tip."""
         query = "SELECT 1 FROM branches WHERE id = ? AND (updated != ? OR tip = ?)"
         return bool(self._rows(query, (branch, FORGOTTEN, tip)))
@@ -276,19 +275,21 @@ class Store:
             )
         ]
 
-    def hinted(self, hint: str) -> list[int]:
+    def of_session(self, session_id: str) -> list[int]:
         """The branches last used under a client's id."""
-        return self._newest(conversations.c.hint == hint) if hint else []
+        return self._newest(conversations.c.session_id == session_id) if session_id else []
 
-    def claimant(self, hint: str) -> int | None:
+    def current_of_session(self, session_id: str) -> int | None:
         """The branch that the user means by a client's id, which any request can bear.
 
         It is the newest of a launched agent or, failing that, of the first conversation that went by the id.
         """
         first = func.min(branches.c.id).over(partition_by=branches.c.conversation)
         order = (branches.c.side, case((conversations.c.agent == "", first), else_=0), branches.c.sequence.desc())
-        bearers = select(branches.c.id).join(conversations).where(conversations.c.hint == hint)
-        return self.run(bearers.where(branches.c.updated != FORGOTTEN).order_by(*order)).scalar() if hint else None
+        bearers = select(branches.c.id).join(conversations).where(conversations.c.session_id == session_id)
+        return (
+            self.run(bearers.where(branches.c.updated != FORGOTTEN).order_by(*order)).scalar() if session_id else None
+        )
 
     def ending_in(self, chains: Iterable[int]) -> list[int]:
         return self._newest(branches.c.tip.in_(list(chains)))

@@ -139,8 +139,12 @@ class Views:
         if ending := self.database.denylist.longest_clean(ending):
             self.run(insert(handoffs), {"branch": branch, "ending": ending, "ref": ref})
 
-    def handoffs(self, hint: str) -> list[Row[Any]]:
+    def handoffs(self, session_id: str) -> list[Row[Any]]:
         """Recent summaries with their conversation and its client's id: first those under this id, and newest first."""
-        query = select(handoffs, branches.c.conversation, conversations.c.hint)
+        query = select(handoffs, branches.c.conversation, conversations.c.session_id)
         query = query.select_from(handoffs.join(branches).join(conversations))
-        return list(self.run(query.order_by(conversations.c.hint != hint, handoffs.c.id.desc()).limit(RECENT_HANDOFFS)))
+        return list(
+            self.run(
+                query.order_by(conversations.c.session_id != session_id, handoffs.c.id.desc()).limit(RECENT_HANDOFFS)
+            )
+        )

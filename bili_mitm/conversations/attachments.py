@@ -15,7 +15,7 @@ UNATTACHED = "the conversation was already under way, so nothing was attached: -
 
 def standing(store: Store, request: Request, attached: Sequence[int]) -> list[int]:
     """Those of the attached branches that are meant for this request, and have not been forgotten."""
-    return list(filter(store.stands, attached)) if is_main(request) else []
+    return list(filter(store.exists, attached)) if is_main(request) else []
 
 
 def continued(branches: Branches, request: Request, attached: Sequence[int]) -> Match | None:
@@ -34,4 +34,4 @@ def problems(branches: Branches, request: Request, branch: int, attached: Sequen
 
 
 def is_main(request: Request) -> bool:
-    return request.purpose is Purpose.TURN and bool(request.tools) and not request.parent_hint
+    return request.purpose is Purpose.TURN and bool(request.tools) and not request.parent_session_id

@@ -40,7 +40,7 @@ class Branch:
     id: int
     conversation: str
     wire: str
-    hint: str
+    session_id: str
     side: bool
     entries: list[Entry]
     layout: Layout
@@ -102,7 +102,7 @@ class Branches:
     def writing(self, branch: Branch | None) -> Iterator[None]:
         """A transaction that adds to a branch, and so must not bring back any of a forgotten one."""
         with self.archive.writing():
-            if branch and not self.archive.store.stands(branch.id, branch.tip):
+            if branch and not self.archive.store.exists(branch.id, branch.tip):
                 raise ForgottenError(FORGOTTEN)
             yield
 
@@ -112,7 +112,18 @@ class Branches:
             newest = self.archive.views.layout_version(branch)  # read first, so that it is never ahead of the layout
             layout, rows = self.archive.views.layout(branch, NO_LIMIT)
             return self.keep(
-                Branch(branch, row.conversation, row.wire, row.hint, row.side, entries, layout, rows, row.clock, newest)
+                Branch(
+                    branch,
+                    row.conversation,
+                    row.wire,
+                    row.session_id,
+                    row.side,
+                    entries,
+                    layout,
+                    rows,
+                    row.clock,
+                    newest,
+                )
             )
         return self.recent[branch]
 
@@ -136,7 +147,7 @@ class Branches:
         views = self.archive.views
         with self.archive.writing():
             self.refresh()
-            if not self.archive.store.stands(branch_id):
+            if not self.archive.store.exists(branch_id):
                 raise ForgottenError(FORGOTTEN)
             branch = self.get(branch_id)
             if branch.version != expected:

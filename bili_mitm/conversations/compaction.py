@@ -22,7 +22,7 @@ def continued(branches: Branches, incoming: Incoming) -> Match | None:
     """The branch whose relayed summary, or whose last round, this history has kept."""
     if handoff := _handoff(branches, incoming):
         return _keeping_tail(branches, incoming, handoff) or _summarised(branches, handoff)
-    for branch in map(branches.get, branches.archive.store.hinted(incoming.request.hint)):
+    for branch in map(branches.get, branches.archive.store.of_session(incoming.request.session_id)):
         if _resends_import(branches, branch, incoming):
             return Match(branch, 0)
         if (start := _kept_result(branch, incoming)) is not None:
@@ -46,13 +46,13 @@ def _kept_result(branch: Branch, incoming: Incoming) -> int | None:
 
 
 def _handoff(branches: Branches, incoming: Incoming) -> Row[Any] | None:
-    hint = incoming.request.hint
-    if not (handoffs := branches.archive.views.handoffs(hint)):
+    session_id = incoming.request.session_id
+    if not (handoffs := branches.archive.views.handoffs(session_id)):
         return None
     opening = map(incoming.item, range(opening_length(incoming.outlines)))
     text = "".join("".join(part.text.split()) for item in opening for part in item.parts)
     found = [handoff for handoff in handoffs if handoff.ending in text]
-    if found and found[0].hint == hint != "":
+    if found and found[0].session_id == session_id != "":
         return found[0]
     found = [handoff for handoff in found if len(handoff.ending) >= LEAST_ENDING]
     if _of_several(found):  # chance has given two conversations this summary, so it takes more to tell which

@@ -33,7 +33,9 @@ def find(branches: Branches, wire: Wire, request: Request, outlines: list[Outlin
     incoming = Incoming(wire, request, outlines, [outline.key for outline in outlines])
     judge = Kinship(branches, incoming, project)
     # The usual request adds a reply and its answers to a branch in memory.
-    match = judge.best([branch for branch in reversed(branches.recent.values()) if branch.hint == request.hint])
+    match = judge.best(
+        [branch for branch in reversed(branches.recent.values()) if branch.session_id == request.session_id]
+    )
     if match and judge.is_one_step(match) and not judge.is_doubtful(match):
         return match
     candidates = [*([match.branch] if match else []), *map(branches.get, _stored_candidates(branches, incoming))]
@@ -50,7 +52,7 @@ def start_was_rewritten(branches: Branches, outlines: list[Outline]) -> bool:
 def _stored_candidates(branches: Branches, incoming: Incoming) -> list[int]:
     """The branches under the id, those that end near the history's end, and those that share the most with it."""
     store, hashes = branches.archive.store, chains(incoming.outlines)
-    found = [*store.hinted(incoming.request.hint), *store.ending_in(hashes[-RECENT_ITEMS:])]
+    found = [*store.of_session(incoming.request.session_id), *store.ending_in(hashes[-RECENT_ITEMS:])]
     held = bisect_left(hashes, True, key=lambda chain: not store.holding(chain))
     if held > opening_length(incoming.outlines):
         found += (holders := store.holding(hashes[held - 1]))
@@ -73,12 +75,14 @@ class Kinship:
     project: str
 
     def best(self, candidates: Sequence[Branch]) -> Match | None:
-        store, hint = self.branches.archive.store, self.incoming.request.hint
+        store, session_id = self.branches.archive.store, self.incoming.request.session_id
         usable = (branch for branch in candidates if branch.wire == self.incoming.wire.name and not branch.side)
         matches = [match for branch in usable if self._is_related(match := compare(store, branch, self.incoming))]
-        if len(matches) > 1 and not hint:  # sessions that run alike each keep to their own branch
+        if len(matches) > 1 and not session_id:  # sessions that run alike each keep to their own branch
             matches = [match for match in matches if not match.changed and self._echoes_reply(match)] or matches
-        return max(matches, key=lambda m: (m.shared, m.branch.hint == hint, m.extends, not m.changed), default=None)
+        return max(
+            matches, key=lambda m: (m.shared, m.branch.session_id == session_id, m.extends, not m.changed), default=None
+        )
 
     def is_one_step(self, match: Match) -> bool:
         """Whether the history is the whole branch, and then one reply at most."""
@@ -108,7 +112,7 @@ class Kinship:
         return self._is_more_than_small_talk(shared) or self._is_next_step(match, opening, project)
 
     def _has_same_id(self, match: Match) -> bool:
-        return match.branch.hint == self.incoming.request.hint != ""
+        return match.branch.session_id == self.incoming.request.session_id != ""
 
     def _is_more_than_small_talk(self, shared: int) -> bool:
         outlines = self.incoming.outlines
@@ -121,8 +125,8 @@ class Kinship:
     def _is_next_step(self, match: Match, opening: int, project: str) -> bool:
         """A repeat of a mere opening is not: it may be a retry, or as well another session."""
         branch, outlines = match.branch, self.incoming.outlines
-        has_id = branch.hint and not self.branches.archive.store.is_fresh_import(branch.id)
-        if has_id or self.incoming.request.hint or not self.is_one_step(match) or project != self.project:
+        has_id = branch.session_id and not self.branches.archive.store.is_fresh_import(branch.id)
+        if has_id or self.incoming.request.session_id or not self.is_one_step(match) or project != self.project:
             return False
         if not reply_spans(outlines, match.shared):
             goes_on = match.shared > opening

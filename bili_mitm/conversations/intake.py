@@ -53,9 +53,11 @@ class Intake:
         archive, parent = self.branches.archive, self.match.branch if self.match else None
         resumes_import = bool(parent and self.shared and not parent.clock and archive.store.is_fresh_import(parent.id))
         with self.branches.writing(parent):
-            if parent and resumes_import and not self.request.hint:  # Gemini CLI logs an id that only a login sends
-                archive.store.drop_hint(parent.conversation)
-                parent.hint = ""
+            if (
+                parent and resumes_import and not self.request.session_id
+            ):  # Gemini CLI logs an id that only a login sends
+                archive.store.drop_session_id(parent.conversation)
+                parent.session_id = ""
             moment, echoed = archive.store.now(), list[Entry]()
             if parent and self._is_next_step():
                 branch, echo = parent, self._settle_replies(parent)
@@ -67,7 +69,7 @@ class Intake:
             archive.store.touch(branch.id, new[-1].chain if new else branch.tip, clock, moment)
             if self._needs_title(branch, span):
                 archive.store.set_title(branch.conversation, self._title())
-            if self.request.parent_hint:
+            if self.request.parent_session_id:
                 self._note_delegation(branch, new, agent)
         # Only now that it is committed does memory change.
         if parent and echoed:
@@ -80,7 +82,12 @@ class Intake:
     def _is_next_step(self) -> bool:
         """Of the matched branch. A fork under a new id or a side request is not."""
         match, request = self.match, self.request
-        return bool(match and match.extends and match.branch.hint == request.hint and request.purpose is Purpose.TURN)
+        return bool(
+            match
+            and match.extends
+            and match.branch.session_id == request.session_id
+            and request.purpose is Purpose.TURN
+        )
 
     def _settle_replies(self, branch: Branch) -> Echo | None:
         """Find the stored reply that the client has sent back. It has abandoned the branch's own, if that is not it."""
@@ -118,7 +125,7 @@ class Intake:
         if parent and self._stays_in_conversation():
             conversation = parent.conversation
         else:
-            about = About(self.wire.name, request.hint, request.parent_hint, agent, project, self._title())
+            about = About(self.wire.name, request.session_id, request.parent_session_id, agent, project, self._title())
             conversation = archive.store.add_conversation(about, parent.conversation if parent else None, fork_ref)
         place = (parent.id if parent else None, fork_ref, len(entries))
         row = archive.store.add_branch(conversation, *place, moment, side=side)
@@ -126,7 +133,7 @@ class Intake:
         rows = dict(rows)
         archive.views.add_layout(row, conversation, len(self.outlines), layout, rows)
         clock = parent.clock if parent and entries else None
-        branch = Branch(row, conversation, self.wire.name, request.hint, side, entries, layout, rows, clock)
+        branch = Branch(row, conversation, self.wire.name, request.session_id, side, entries, layout, rows, clock)
         branch.keys = keys
         return branch
 
@@ -135,10 +142,10 @@ class Intake:
         match, request = self.match, self.request
         if not match or match.attached:
             return False
-        if request.purpose is not Purpose.TURN or (not match.shared and match.branch.hint == request.hint):
+        if request.purpose is not Purpose.TURN or (not match.shared and match.branch.session_id == request.session_id):
             return True
-        if request.hint or match.branch.hint:
-            return match.branch.hint == request.hint
+        if request.session_id or match.branch.session_id:
+            return match.branch.session_id == request.session_id
         # With no id to go by, what bili never saw being said may be examples that the client opens every chat with.
         return not self.branches.archive.store.in_first_request(match.branch.entries[match.shared - 1].chain)
 
@@ -165,13 +172,13 @@ class Intake:
         refs: list[int] = []
         if echo:
             versions = [
-                (self.outlines[at].digest, items[at], item) for at, item in zip(echo.span, echo.items, strict=True)
+                (self.outlines[at].sha256, items[at], item) for at, item in zip(echo.span, echo.items, strict=True)
             ]
             archive.replies.withdraw(echo.reply, branch.id, versions)
             refs = [entry.ref for entry in echo.reply.entries[: echo.span.stop - span.start]]
         reused = len(refs)
         refs += archive.store.take_refs(branch.conversation, len(span) - reused)
-        hashes = [(self.outlines[at].digest, items[at]) for at in span]
+        hashes = [(self.outlines[at].sha256, items[at]) for at in span]
         originals = archive.store.add_originals(branch.id, self.wire.name, hashes)
         new = [
             Entry(ref, o.key, chain, original, o.tokens, 0, o)
@@ -203,7 +210,11 @@ class Intake:
         store = self.branches.archive.store
         is_first = not self.match or self.match.branch.conversation != branch.conversation
         is_prompted = self.shared and any(entry.outline and entry.outline.prompt for entry in new)
-        if branch.side or not (is_first or is_prompted) or not (parent := store.claimant(self.request.parent_hint)):
+        if (
+            branch.side
+            or not (is_first or is_prompted)
+            or not (parent := store.current_of_session(self.request.parent_session_id))
+        ):
             return
         conversation = store.branch(parent).conversation
         if conversation != branch.conversation and (agent or not store.about(conversation).agent):

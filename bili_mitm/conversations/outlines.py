@@ -55,7 +55,7 @@ def outline_of(item: Item, raw: Raw, count: Callable[[str], int], *, thinking_ca
     sizes = [(part.kind, count(part.text) + part.tokens + PART_TOKENS) for part in item.parts]
     key, volatile, pins = identity(item, loose=False), any(part.volatile for part in item.parts), list(pins_of(item))
     return Outline(
-        digest=hashlib.sha256(raw).digest(),
+        sha256=hashlib.sha256(raw).digest(),
         key=key,
         alias=identity(item, loose=True) if volatile else key,
         role=item.role,

@@ -91,7 +91,7 @@ def _store_handoff(archive: Archive, branch: Branch, purpose: Purpose, summary: 
     """Note which history a summary is of."""
     ending = ending_of(summary)
     with archive.writing():
-        if not archive.store.stands(branch.id):
+        if not archive.store.exists(branch.id):
             return
         if purpose is Purpose.COMPACTION:
             archive.views.add_handoff(branch.id, ending, NO_LIMIT)

@@ -38,7 +38,7 @@ def note(archive: Archive, wire: Wire, request: Request, latest: str, reply: byt
         return
     quoted = " ".join(wire.item(request.items[-1]).text.split())
     with archive.writing():
-        if branch := store.claimant(request.hint):
+        if branch := store.current_of_session(request.session_id):
             store.set_title(store.conversation_of(branch), title)
         elif (began := archive.ledger.titles([latest]).get(latest)) and began in quoted:
             store.set_title(latest, title)

@@ -60,7 +60,7 @@ def source(branches: Branches, wire: Wire, request: Request) -> Source | None:
     best: Branch | None = None
     held: dict[str, int] = {}
     entries: list[Entry] = []
-    for branch in map(branches.get, store.hinted(request.hint)):
+    for branch in map(branches.get, store.of_session(request.session_id)):
         if best and branch.keys[:2] != best.keys[:2]:
             continue  # only a fork of it can hold more, so the histories before earlier compactions need no reading
         replies = branches.archive.replies.own(branch.id, len(branch.entries))

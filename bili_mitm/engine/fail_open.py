@@ -42,7 +42,7 @@ class LastView:
         yield from kept[start:]
 
     def _holds(self, items: Sequence[Raw], at: int) -> bool:
-        return hashlib.sha256(items[at]).digest() == self.outlines[at].digest
+        return hashlib.sha256(items[at]).digest() == self.outlines[at].sha256
 
 
 class LastViews:

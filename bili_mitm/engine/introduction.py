@@ -93,7 +93,7 @@ class Introduction:
             lineage[0],
             *(parent for (child, _), parent in pairwise(lineage) if not child.shared),
         ]
-        handoffs = self.archive.views.handoffs(lineage[0][0].hint)
+        handoffs = self.archive.views.handoffs(lineage[0][0].session_id)
         for row, reach in [*ends[:-1][:MOST_COMPACTIONS], ends[-1]]:
             if entries := [entry for entry in store.history(row.id, with_reply=True) if entry.ref <= reach]:
                 layout, _ = self.archive.views.layout(row.id, len(entries), reach)

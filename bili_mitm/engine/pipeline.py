@@ -79,7 +79,7 @@ class Engine:
 
     def begin(self, wire: Wire, request: Request, origin: Origin) -> Runner:
         """A turn at its first command. If the request cannot be stored, its new items are added to the last view."""
-        request = replace(request, hint=origin.headers.get("x-acp-session") or request.hint)
+        request = replace(request, session_id=origin.headers.get("x-acp-session") or request.session_id)
         if not has_much_that_is_new(request, self.outliner.known[wire.name]):
             return self._start(*self._snapshot(wire, request, origin), origin)
         self._take_in_slowly(wire, request, origin)
@@ -102,7 +102,7 @@ class Engine:
         with suppress(DBAPIError, BiliError):  # storing the rest meets it too, and reports it
             for step in steps_over(request, intake.shared) if request.purpose is not Purpose.COUNT else ():
                 self._give_way()
-                hashes = (outline.digest for outline in intake.outlines[step])
+                hashes = (outline.sha256 for outline in intake.outlines[step])
                 with self.archive.writing():
                     self.archive.store.add_originals(
                         None, wire.name, list(zip(hashes, request.items[step], strict=True))

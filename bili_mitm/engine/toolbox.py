@@ -45,13 +45,13 @@ class Toolbox:
     def carries(self, branch: int) -> bool:
         """Whether this process planned the branch's last request, or the branch is forgotten, so no other has."""
         self.branches.refresh()
-        return not self.archive.store.stands(branch) or self.branches.get(branch).setting is not None
+        return not self.archive.store.exists(branch) or self.branches.get(branch).setting is not None
 
     def call(self, branch_id: int, name: str, arguments: Any) -> Answer:
         """Answer a call that came over MCP, on the branch as it stands. Raises ToolError."""
         for _ in range(MOST_CONFLICTS):
             self.branches.refresh()
-            if not self.archive.store.stands(branch_id):
+            if not self.archive.store.exists(branch_id):
                 raise ToolError("The user has deleted this conversation from bili's archive. Go on without it.")
             branch = self.branches.get(branch_id)
             if name == "compress" and not branch.setting:

@@ -79,7 +79,7 @@ class View:
 
     def _item(self, at: int) -> Raw:
         raw, outline, history = self.items[at], self.outlines[at], self.history
-        if at < len(history) and (first := history.outline(at)).volatile and first.digest != outline.digest:
+        if at < len(history) and (first := history.outline(at)).volatile and first.sha256 != outline.sha256:
             untouched = self.layout.degraded and not self.layout.alters  # the provider took only the client's own bytes
             raw = raw if untouched else history.wire.restore(raw, history.raw(at))
         if not self.layout.patches:

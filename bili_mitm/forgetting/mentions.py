@@ -14,10 +14,9 @@ from sqlalchemy import select, update
 
 from bili_mitm.archive import Archive
 from bili_mitm.archive.database import pack, unpack
-from bili_mitm.archive.format2 import UNREADABLE
 from bili_mitm.archive.memory import NOTICE
 from bili_mitm.archive.schema import FORGOTTEN, branches, conversations, layouts
-from bili_mitm.archive.views import StoredLayout
+from bili_mitm.archive.views import UNREADABLE, StoredLayout
 from bili_mitm.conversations import recall
 from bili_mitm.folding.layout import Aside, Layout
 

@@ -25,7 +25,7 @@ def hash_of(session: str) -> str:
 
 def add(archive: Archive, names: Collection[str]) -> None:
     """It comes before the conversations are deleted. A full disk must not stop that."""
-    query = select(conversations.c.hint, conversations.c.log).where(among(conversations.c.id, names))
+    query = select(conversations.c.session_id, conversations.c.log).where(among(conversations.c.id, names))
     if sessions := {session for row in archive.store.run(query) for session in row if session}:
         with suppress(OSError):
             file_of(archive).touch(mode=0o600)

@@ -32,14 +32,14 @@ from bili_mitm.wires.base import Purpose, Request
 
 _KNOWN = """
 SELECT branches.id FROM conversations CROSS JOIN branches ON conversation = conversations.id
-WHERE (log = :session OR hint = :session) AND NOT side AND updated != 0
+WHERE (log = :session OR session_id = :session) AND NOT side AND updated != 0
 ORDER BY clock = 0, sequence DESC, 1 DESC LIMIT 1
 """
 _UNLINKED = """
-SELECT conversations.id, parent_hint, min(time)
+SELECT conversations.id, parent_session_id, min(time)
 FROM conversations CROSS JOIN branches ON conversation = conversations.id
 CROSS JOIN entries ON branch = branches.id AND position = 0
-WHERE log != '' AND parent_hint != '' AND conversations.id NOT IN (SELECT subagent FROM delegations) GROUP BY 1
+WHERE log != '' AND parent_session_id != '' AND conversations.id NOT IN (SELECT subagent FROM delegations) GROUP BY 1
 """
 _LAST_BEFORE = "SELECT ref, original FROM entries WHERE branch = ? AND time <= ? ORDER BY position DESC LIMIT 1"
 
@@ -85,12 +85,14 @@ class Importer:
         about, branches = session.about, Branches(self.archive)
         if exclusions.match(self._excluded, [about.project]):
             return Outcome.EXCLUDED
-        if not self._forgotten.isdisjoint(map(tombstones.hash_of, (about.hint, about.parent_hint))):
+        if not self._forgotten.isdisjoint(map(tombstones.hash_of, (about.session_id, about.parent_session_id))):
             return Outcome.FORGOTTEN
-        for (known,) in self._rows(_KNOWN, {"session": about.hint}):
+        for (known,) in self._rows(_KNOWN, {"session": about.session_id}):
             return self._update(branches.get(known), session)
         parent, shared = self._fork_point(branches, session)
-        if parent and (shared == len(session.items) or not parent.hint):  # a copy, or it ran through bili with no id
+        if parent and (
+            shared == len(session.items) or not parent.session_id
+        ):  # a copy, or it ran through bili with no id
             return Outcome.KNOWN
         self._append(None, parent, shared, session)
         return Outcome.NEW
@@ -115,9 +117,11 @@ class Importer:
         request = Request({}, [item.raw for item in session.items], "", Purpose.TURN, stream=False)
         outlines = [item.outline for item in session.items]
         match = (
-            None if about.parent_hint else identity.find(branches, WIRES[about.wire], request, outlines, about.project)
+            None
+            if about.parent_session_id
+            else identity.find(branches, WIRES[about.wire], request, outlines, about.project)
         )
-        if not (match and match.shared) or self.store.about(match.branch.conversation).parent_hint:
+        if not (match and match.shared) or self.store.about(match.branch.conversation).parent_session_id:
             return None, 0
         return match.branch, match.shared
 
@@ -140,7 +144,7 @@ class Importer:
             moment = Moment(time, sequence)
             if not conversation:
                 conversation = store.add_conversation(
-                    about, parent.conversation if parent else None, fork_ref, about.hint
+                    about, parent.conversation if parent else None, fork_ref, about.session_id
                 )
             if not branch:
                 branch = store.add_branch(
@@ -148,7 +152,7 @@ class Importer:
                 )
                 self.archive.views.add_layout(branch, conversation, position + 1, Layout(), {})
             [ref] = store.take_refs(conversation, 1)
-            original = store.add_original(None, about.wire, outline.digest, raw, shrunk)
+            original = store.add_original(None, about.wire, outline.sha256, raw, shrunk)
             store.add_entries(branch, position, [Entry(ref, outline.key, chain, original, outline.tokens, 0)], moment)
             store.touch(branch, chain, 0, moment)
 

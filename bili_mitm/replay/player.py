@@ -148,9 +148,9 @@ class AgentWithBili(Agent):
     It compacts when the user asks, and when bili makes it because its history has grown huge.
     """
 
-    def __init__(self, stage: Stage, engine: Engine, hint: str) -> None:
+    def __init__(self, stage: Stage, engine: Engine, session_id: str) -> None:
         super().__init__(stage)
-        self.engine, self.hint = engine, hint
+        self.engine, self.session_id = engine, session_id
         self.folds = 0
         self.problems: list[str] = []
         self.summaries: list[Usage] = []  # of this step's summary request. Filler of the asked length is its digest.
@@ -172,7 +172,9 @@ class AgentWithBili(Agent):
     def send(self, step: Step, items: list[Sent], purpose: Purpose, output: int) -> Usage:
         url, frame, tariff = self.stage.model(step.served.model)
         marks = [sent.mark for sent in items]
-        request = replace(frame, items=[sent.raw for sent in items], marks=marks, purpose=purpose, hint=self.hint)
+        request = replace(
+            frame, items=[sent.raw for sent in items], marks=marks, purpose=purpose, session_id=self.session_id
+        )
         runner = self.engine.begin(self.wire, request, Origin(url, {}, self.stage.config, replayed_at=step.time))
 
         def served(body: bytes | None, output: int) -> Usage:
@@ -202,9 +204,11 @@ class Played:
     folds: int
 
 
-def play(conversation: Conversation, engine: Engine, config: Config, hint: str, problems: set[str]) -> Iterator[Played]:
+def play(
+    conversation: Conversation, engine: Engine, config: Config, session_id: str, problems: set[str]
+) -> Iterator[Played]:
     stage = Stage(conversation, config, engine.outliner)
-    direct, folded = Agent(stage), AgentWithBili(stage, engine, hint)
+    direct, folded = Agent(stage), AgentWithBili(stage, engine, session_id)
     for step in conversation.steps:
         folded.folds = 0
         usages, tariff = (folded.step(step), direct.step(step)), stage.model(step.served.model)[2]

@@ -18,14 +18,14 @@ WHERE repository = ? AND updated != {FORGOTTEN} AND NOT side
 """
 _HEADS = f"""
 SELECT branches.id FROM conversations CROSS JOIN branches ON conversation = conversations.id
-WHERE conversations.id = ? AND parent_hint = '' AND {IS_CURRENT} ORDER BY sequence DESC, branches.id DESC LIMIT 1
+WHERE conversations.id = ? AND parent_session_id = '' AND {IS_CURRENT} ORDER BY sequence DESC, branches.id DESC LIMIT 1
 """
 # Those whose reach may change with a conversation's: any that go by its id or, for a subagent, by an ancestor's.
 _AFFECTED = """
-WITH RECURSIVE affected(id, hint, parent_hint) AS (
-    SELECT id, hint, parent_hint FROM conversations WHERE id = ? UNION
-    SELECT other.id, other.hint, other.parent_hint FROM affected CROSS JOIN conversations AS other
-    ON other.hint IN (affected.hint, affected.parent_hint) AND other.hint != ''
+WITH RECURSIVE affected(id, session_id, parent_session_id) AS (
+    SELECT id, session_id, parent_session_id FROM conversations WHERE id = ? UNION
+    SELECT other.id, other.session_id, other.parent_session_id FROM affected CROSS JOIN conversations AS other
+    ON other.session_id IN (affected.session_id, affected.parent_session_id) AND other.session_id != ''
 ) SELECT id FROM affected
 """
 

@@ -35,8 +35,8 @@ class Request:
     quotes_as_calls: bool = True  # whether the provider takes a call that its model never made: see `quotes`
     safeguards: bool = False  # the provider checks the reply's calls against what the user's messages say
     mcp_call: str = ""  # how the model writes a call to one of bili's MCP tools; empty when it has none
-    hint: str = ""  # the client's id for the conversation
-    parent_hint: str = ""  # for a subagent, that of the conversation that started it
+    session_id: str = ""  # the client's id for the conversation
+    parent_session_id: str = ""  # for a subagent, that of the conversation that started it
     continues: str = ""  # the id of the reply after which the provider holds the rest of the history
     cache_for_an_hour: bool = False
     settled_for_an_hour: bool = False  # set by bili: have all up to the last block cached for an hour

@@ -16,9 +16,9 @@ HEAD = 500
 def recognised(request: Request, headers: Mapping[str, str], agent: str, pid: int) -> Request:
     """The request with its session, and its purpose if that is not a turn. The pid is that of its launcher."""
     if (session := agents.session("", headers)).id:
-        request = replace(request, hint=session.id, parent_hint=session.parent)
+        request = replace(request, session_id=session.id, parent_session_id=session.parent)
     elif agents.named(agent).moves_files:  # it names no session, and all its chats open with the same examples
-        request = replace(request, hint=f"{agent}-{pid}", moves_files=True)
+        request = replace(request, session_id=f"{agent}-{pid}", moves_files=True)
     if request.purpose is not Purpose.TURN or request.tools or len(request.items) > MOST_ITEMS:
         return request
     # On the Responses API, the system prompt may be the first item.

@@ -50,7 +50,7 @@ def multiply(archive, size):
         original, branch, name = f"+ {copy * originals}", f"+ {copy * branches}", f"|| '{copy:x}x'"
         with archive.writing():
             repeat(sql, schema.originals, f"id <= {originals}", id=original, digest=f"|| {copy}")
-            repeat(sql, schema.conversations, "length(id) = 8", id=name, hint=name)
+            repeat(sql, schema.conversations, "length(id) = 8", id=name, session_id=name)
             repeat(sql, schema.branches, f"id <= {branches}", id=branch, conversation=name)
             repeat(sql, schema.entries, f"branch <= {branches}", branch=branch, original=original)
             moved = [[(key + (copy * originals << PLACE_SHIFT), text) for key, text in own] for own in rows]

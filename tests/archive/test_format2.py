@@ -21,7 +21,7 @@ from tests.conversations.rig import Agent, Rig
 def resumed(rig, branch, kind=Anthropic):
     """An agent that has the branch's history."""
     store = rig.archive.store
-    agent = Agent(rig, kind, session=store.branch(branch).hint)
+    agent = Agent(rig, kind, session=store.branch(branch).session_id)
     agent.history = [json.loads(store.original(entry.original)[1]) for entry in store.history(branch)]
     agent.history, agent.branch = [item for item in agent.history if item.get("role") != "system"], branch
     return agent
@@ -33,8 +33,8 @@ def rig(tmp_path):
     rig.archive.close()
 
 
-def named(rig, hint):
-    return resumed(rig, rig.archive.store.hinted(hint)[0])
+def named(rig, session_id):
+    return resumed(rig, rig.archive.store.of_session(session_id)[0])
 
 
 def test_each_wires_conversation_resumes_with_its_folds(tmp_path):

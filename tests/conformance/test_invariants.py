@@ -107,7 +107,7 @@ def test_any_walk_keeps_requests_valid_views_growing_and_originals_whole(start_b
     assert all("passed `modelContextLimit`" in problem for problem in scene.bili.stats()["problems"])
     with Archive(scene.bili.proxy.data) as archive:
         for session, items in walk.sent.items():
-            lineages = map(archive.store.lineage, archive.store.hinted(session))
+            lineages = map(archive.store.lineage, archive.store.of_session(session))
             rows = {row.original for lineage in lineages for row in archive.store.between(lineage, 0, 10**9)}
             stored = {BREAKPOINT.sub("", archive.store.original(row)[1].decode()) for row in rows}
             assert items <= stored

@@ -60,7 +60,9 @@ class Agent:
         self.client.history = self.history if history is None else history
         url, body = self.client.base + self.client.path(), json.dumps(self.client.body()).encode()
         parent = self.parent.session if self.parent else ""
-        request = replace(self.wire.read(url, {}, body), hint=self.session, parent_hint=parent, purpose=purpose)
+        request = replace(
+            self.wire.read(url, {}, body), session_id=self.session, parent_session_id=parent, purpose=purpose
+        )
         runner = self.rig.engine.begin(self.wire, request, Origin(url, {}, self.rig.config, "", self.project, attached))
         self.sent = (runner.command.body or body).decode()
         raws = [json.dumps(item, separators=(",", ":")).encode() for item in reply]

@@ -97,7 +97,7 @@ def check_retry(scene, seen):
 def check_originals(scene):
     """Every file that the client has sent is in the archive, under a ref that no gap precedes."""
     with Archive(scene.bili.proxy.data) as archive:
-        [branch] = archive.store.hinted(scene.client.headers["x-acp-session"])
+        [branch] = archive.store.of_session(scene.client.headers["x-acp-session"])
         rows = archive.store.between(archive.store.lineage(branch), 0, NO_LIMIT)
         stored = b"".join(archive.store.original(row.original)[1] for row in rows).decode()
     assert [row.ref for row in rows] == list(range(1, len(rows) + 1))

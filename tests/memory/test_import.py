@@ -106,10 +106,10 @@ def test_nothing_excluded_forgotten_or_already_seen_comes_in(rig):
     assert not marks(" ".join(rig.stored())) and rig.archive.ledger.conversations()[0].id == seen.conversation
 
 
-@pytest.mark.parametrize(("hint", "opening"), [("s", "mark0x"), ("", "mark0x"), ("s", "[with a preface] mark0x")])
-def test_a_resumed_session_is_the_same_conversation(rig, hint, opening):
+@pytest.mark.parametrize(("session_id", "opening"), [("s", "mark0x"), ("", "mark0x"), ("s", "[with a preface] mark0x")])
+def test_a_resumed_session_is_the_same_conversation(rig, session_id, opening):
     imported(rig, session("s", "mark0x", "mark1x"))
-    agent = Agent(rig, Anthropic, session=hint, project="birds")
+    agent = Agent(rig, Anthropic, session=session_id, project="birds")
     for prompt, answer in ((opening, "Seen mark0x"), ("mark1x", "Seen mark1x")):
         agent.history += [agent.client.user(prompt), *agent.words(answer)]
     agent.say("mark2x")

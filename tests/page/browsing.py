@@ -32,8 +32,8 @@ def ask(proxy, name, /, **question):
 def name_of(scene, client=None):
     """bili's id for a client's conversation, once all its rounds are entered."""
     scene.bili.stats()
-    hint = (client or scene.client).headers["x-acp-session"]
-    return ask(scene.bili.proxy, "conversation", conversation=hint)["summary"]["id"]
+    session_id = (client or scene.client).headers["x-acp-session"]
+    return ask(scene.bili.proxy, "conversation", conversation=session_id)["summary"]["id"]
 
 
 def visit(tab, scene, part=""):

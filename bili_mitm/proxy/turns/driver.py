@@ -266,7 +266,7 @@ class Driver:
             tally.folds += turn.folds - self._folds
             tally.view_tokens += tokens["sent"]
             tally.alone_tokens += tokens["baseline"]
-            if self._runner.sizes and self._read.purpose is Purpose.TURN and not self._read.parent_hint:
+            if self._runner.sizes and self._read.purpose is Purpose.TURN and not self._read.parent_session_id:
                 tally.history, tally.view = self._runner.sizes
         if (account := self._runner.account) and account.entered:
             add_spending(self._tallies, account.entered, requests=int(not self._billed))

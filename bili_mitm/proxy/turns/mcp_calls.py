@@ -118,4 +118,4 @@ class McpCalls:
         if not (call_id or thread):
             return self._pending.claim(name, arguments, meta.get(mcp.ANCESTORS) or [])
         replied = (branch for ids, branch in reversed(self._replies) if call_id in ids)
-        return next(replied, None) or self.engine.archive.store.claimant(thread)
+        return next(replied, None) or self.engine.archive.store.current_of_session(thread)

@@ -141,9 +141,9 @@ class Service:
         runner = engine.begin(wire, read, origin)
         if clouds.is_unnamed(read.model, caller.config.compress_for(request.url, read.model), request.url):
             report_once((self.total, caller.tally), unnamed_model(request.url, read.model))
-        if read.purpose is Purpose.TURN and not read.parent_hint:
+        if read.purpose is Purpose.TURN and not read.parent_session_id:
             caller.conversation = runner.branch.conversation if runner.branch else caller.conversation
-            caller.tally.session = self.total.session = request.headers.get("x-acp-session") or read.hint
+            caller.tally.session = self.total.session = request.headers.get("x-acp-session") or read.session_id
         driver = Driver(request, runner, self._worker, (self.total, caller.tally), self._last_views)
         self._calls(engine).expect(runner.turn.snapshot, driver.reply, caller.pid)
         return driver, driver.encoded(runner.command)

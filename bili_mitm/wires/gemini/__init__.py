@@ -82,8 +82,8 @@ class Gemini(Wire):
             tools=tools,
             takes_tools=purpose is Purpose.TURN and fits_functions and is_plain and can_be_joined,
             mcp_call=mcp_call(tools),
-            hint=session.id,
-            parent_hint=session.parent,
+            session_id=session.id,
+            parent_session_id=session.parent,
             keepalive=b"\n",  # a comment would break Gemini CLI's stream
             subscription="request" in fields or is_subscription(url, headers),
         )

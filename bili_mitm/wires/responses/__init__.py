@@ -89,8 +89,8 @@ class Responses(Wire):
             takes_tools=takes_tools(fields) and has_room(len(tools)) and "/responses/compact" not in url,
             quotes_as_calls=not quotes.needs_thinking(url, model),
             mcp_call=mcp_call(tools) or codex.deferred_call(items, tools),
-            hint=session.id,
-            parent_hint=session.parent,
+            session_id=session.id,
+            parent_session_id=session.parent,
             # Codex counts only events. OpenAI's SDKs take no event before the first that they know.
             keepalive=codex.KEEPALIVE if codex.TURN_METADATA in headers else Request.keepalive,
             continues=rawjson.load(fields.get("previous_response_id")) or "",
