@@ -29,6 +29,9 @@ class Answer:
 
 
 class Client:
+    def after_reply(self):
+        """What to wait for before the next step."""
+
     def __init__(self, base, *, stream=True, session=True, tools=("Read",)):
         self.base, self.stream, self.tools = base, stream, list(tools)
         self.headers = {"x-acp-session": uuid.uuid4().hex} if session else {}
@@ -53,6 +56,7 @@ class Client:
 
     def step(self):
         answer = self.send()
+        self.after_reply()
         self.answers.append(answer)
         self.history += answer.items
         assert {name for _, name, _ in answer.calls} <= set(self.tools)

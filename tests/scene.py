@@ -35,7 +35,11 @@ class Bili:
         self.proxy.stop()
 
     def start(self, port):
-        return Proxy(self.folder, env=self.env, background_on=port)
+        return Proxy(self.folder, env=self.env, background_on=port, program=[Path(__file__).with_name("settling.py")])
+
+    def settle(self, *, digests=True):
+        """Wait until the last reply is stored, and any digest that bili has asked for has arrived."""
+        self.proxy.admin.post("/settle", params={"digests": digests}).raise_for_status()
 
     def restart(self):
         self.proxy.process.kill()
@@ -70,13 +74,23 @@ class Script:
 
 
 class Scene:
+    """Its clients let bili settle after each reply. A test of what happens meanwhile turns that off."""
+
+    settles = awaits_digests = True
+
     def __init__(self, bili, simulator, kind, stream=True):
         self.bili, self.simulator, self.kind, self.stream = bili, simulator, kind, stream
         self.script = simulator.model
         self.client = self.new_client()
 
     def new_client(self, **options):
-        return self.kind(f"{self.bili.proxy.url}/bili/{self.simulator.url}", stream=self.stream, **options)
+        client = self.kind(f"{self.bili.proxy.url}/bili/{self.simulator.url}", stream=self.stream, **options)
+        client.after_reply = self._settle
+        return client
+
+    def _settle(self):
+        if self.settles and isinstance(self.bili, Bili):
+            self.bili.settle(digests=self.awaits_digests)
 
     def ask(self, prompt, *replies, client=None):
         self.script.add(*replies)

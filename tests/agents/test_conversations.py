@@ -36,12 +36,14 @@ def newest_result(prompt):
 @pytest.mark.parametrize(
     ("dialect", "login", "endpoint"),
     [
-        pytest.param(Claude, False, "api.anthropic.com/v1/messages", id="Claude"),
+        pytest.param(Claude, False, "api.anthropic.com/v1/messages", id="Claude", marks=pytest.mark.smoke),
         pytest.param(Claude, True, "api.anthropic.com/v1/messages", id="Claude-login"),
-        pytest.param(Codex, False, "api.openai.com/v1/responses", id="Codex"),
+        pytest.param(Codex, False, "api.openai.com/v1/responses", id="Codex", marks=pytest.mark.smoke),
         pytest.param(Codex, True, "chatgpt.com/backend-api/codex/responses", id="Codex-login"),
         pytest.param(CodexWithFunctions, False, "api.openai.com/v1/responses", id="Codex-gpt-5.5"),
-        pytest.param(Gemini, False, "generativelanguage.googleapis.com/v1beta/models", id="Gemini"),
+        pytest.param(
+            Gemini, False, "generativelanguage.googleapis.com/v1beta/models", id="Gemini", marks=pytest.mark.smoke
+        ),
         pytest.param(Gemini, True, "cloudcode-pa.googleapis.com/v1internal", id="Gemini-login"),
     ],
 )

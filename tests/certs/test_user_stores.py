@@ -113,11 +113,12 @@ def test_rotation_waits_for_agents_and_leaves_no_old_key(user):
 def test_rotation_renews_the_copy_that_a_plugin_gave_its_agent(user):
     user.run(BILI, "plugin", "install", "claude", "--yes")
     copy = Path(json.loads((user.home / ".claude/settings.json").read_text())["env"]["NODE_EXTRA_CA_CERTS"])
-    old = copy.read_text()
+    old = Path(user.ca("path").strip()).read_text()
+    assert old in copy.read_text()
 
     user.ca("rotate", "--yes")
 
-    assert old != copy.read_text() == Path(user.ca("path").strip()).read_text()
+    assert Path(user.ca("path").strip()).read_text() in copy.read_text() and old not in copy.read_text()
 
 
 CERTUTIL_EXE = """

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from bili_mitm.archive import Archive
+from bili_mitm.archive import Archive, reserve
 from bili_mitm.cli.doctor import agents, storage
 from launchers import AGENTS
 
@@ -36,6 +36,7 @@ def user(user):
 def archive(tmp_path, monkeypatch):
     monkeypatch.setenv("BILI_DATA_DIR", str(tmp_path))
     with Archive(tmp_path) as made:
+        (tmp_path / reserve.FILE).unlink(missing_ok=True)
         return made.path
 
 
@@ -152,7 +153,7 @@ def test_a_plugin_that_has_lost_its_settings_is_a_problem(user):
         (lambda data: b"", "ok"),
         (lambda data: b"not a database" * 100, "problem"),
         (lambda data: data[: len(data) // 2], "problem"),
-        (lambda data: data[:4096] + b"\xff" * 4096 + data[8192:], "problem"),
+        (lambda data: data[:8192] + b"\xff" * 4096 + data[12288:], "problem"),  # the first table's root page
     ],
 )
 def test_an_archive_is_judged_and_left_as_it_is(archive, monkeypatch, harm, level, whole_bytes):

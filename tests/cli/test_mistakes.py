@@ -22,7 +22,7 @@ def test_damage_that_shows_only_in_a_query_is_named(tmp_path):
     command(tmp_path, "sessions")
     file = tmp_path / "data/archive.sqlite3"
     with closing(sqlite3.connect(file)) as archive:
-        [(page,)] = archive.execute("SELECT rootpage FROM sqlite_schema WHERE name = 'indexed'")
+        [(page,)] = archive.execute("SELECT rootpage FROM sqlite_schema WHERE name = 'index_shards'")
     with file.open("r+b") as stream:
         stream.seek((page - 1) * 4096)
         stream.write(b"\xff" * 4096)

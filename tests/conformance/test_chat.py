@@ -7,7 +7,7 @@ import pytest
 from bili_mitm.simulator import Call, Failure, Reply
 from bili_mitm.wires import wire_for
 from tests.clients import AzureDeepSeek, Chat, GeminiChat, OpenRouter, Vllm, contents, fact
-from tests.scene import FOLDED, WINDOW, assert_views_only_grow, call, items_of, read
+from tests.scene import FOLDED, WINDOW, assert_views_only_grow, blocks_in, call, items_of, read
 
 SEARCH = Call("search_context", {"query": "keeper of file0"})
 READ = '{"file_path": "a.txt"}'
@@ -202,19 +202,23 @@ def test_even_empty_reasoning_goes_back_to_deepseek(scene):
     assert items_of(scene.last)[-2]["reasoning_content"] == ""
 
 
-@pytest.mark.parametrize(("wire", "kept"), [(AzureDeepSeek, True), (GeminiChat, True), (OpenRouter, False)])
-def test_a_fold_drops_only_reasoning_that_is_bound_to_the_prefix(scene, kept):
+@pytest.mark.parametrize(
+    ("wire", "reasoned"), [(AzureDeepSeek, {"Read", "decompress"}), (GeminiChat, {"Read"}), (OpenRouter, set())]
+)
+def test_a_fold_drops_only_reasoning_that_is_bound_to_the_prefix(scene, reasoned):
+    """DeepSeek wants reasoning with every call, even with those that carry a block's quotes."""
     scene.bury()
 
     folded = next(prompt for prompt in scene.prompts if FOLDED in prompt.text)
-    assert folded.thinking == (len(folded.results) if kept else 0)
+    assert {result.name for result in folded.results} == {"Read", "decompress"}
+    assert folded.thinking == sum(result.name in reasoned for result in folded.results)
 
 
 @pytest.mark.parametrize("wire", [OpenRouter])
 def test_the_newest_block_gets_a_spare_breakpoint_and_never_a_fifth(scene):
     scene.bury()
     [marked] = [m for m in scene.last.body["messages"][1:] if "cache_control" in json.dumps(m)]
-    assert marked["content"][0]["text"].endswith("</bili-block>")
+    assert marked["content"][0]["text"].startswith(f'<bili-output of="{blocks_in(scene.last)[-1]}">')
 
     for message in scene.client.history[-2:]:
         message["cache_control"] = {"type": "ephemeral"}

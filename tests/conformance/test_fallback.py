@@ -18,7 +18,7 @@ def test_a_refused_fold_gives_way_to_the_last_accepted_view(scene):
 
     assert 1 <= sum(FOLDED in prompt.text for prompt in scene.prompts) <= 2  # with its quotes in either form
     assert_views_only_grow([prompt for prompt in scene.prompts if FOLDED not in prompt.text])
-    assert any("last accepted view" in problem for problem in scene.bili.stats()["problems"])
+    assert "last accepted view" in scene.bili.stats()["last_problem"]  # a shared proxy's list of problems may be full
 
 
 def test_refused_tools_give_way_to_the_original_once(scene):

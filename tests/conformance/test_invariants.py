@@ -100,6 +100,7 @@ def assert_grows(before, after):
 
 def test_any_walk_keeps_requests_valid_views_growing_and_originals_whole(start_bili, strict, dialect):
     scene = Scene(start_bili(nudgeGrowthTokens=9000), strict, dialect)
+    scene.settles = False  # the invariants hold whenever a digest comes
     walk = Walk(scene, dialect.__name__)
 
     walk.run()

@@ -11,7 +11,7 @@ DIGEST = "The herons are fed, and the otters are next."
 
 
 def test_the_client_goes_on_meanwhile_and_a_digest_that_comes_after_it_has_left_is_used(scene):
-    asked, release = Event(), Event()
+    asked, release, scene.awaits_digests = Event(), Event(), False
     scene.simulator.summariser = lambda _: asked.set() or Reply(DIGEST, delay=release)
     launch = scene.bili.proxy.launch()
     base, scene.client.base = scene.client.base, scene.client.base.replace("/bili/", f"/bili/~{launch}/")

@@ -14,6 +14,9 @@ class Sabotaged(Bili):
         self.set_trap("")
         return Proxy(self.folder, env=self.env, prelude=PRELUDE)
 
+    def settle(self, **_):
+        """Never, as a trap may be sprung by the very work that this would wait for."""
+
     def set_trap(self, trap):
         (self.folder / "trap").write_text(trap)
 

@@ -17,11 +17,15 @@ class Agent:
         self.stream, self.history, self.called = stream, [], []
         self.sdk = self.connect(base)
 
+    def after_reply(self):
+        """What to wait for before the next step."""
+
     def ask(self, prompt):
         """Work on a prompt until the model ends its turn, and return all that it said."""
         message, said = self.user(prompt), ""
         while message:
             text, calls = self.send(message)
+            self.after_reply()
             said += text
             self.called += [name for _, name, _ in calls]
             outputs = [(call, contents(asked["file_path"], int(asked["tokens"]))) for call, _, asked in calls]

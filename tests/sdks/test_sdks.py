@@ -26,7 +26,7 @@ def test_a_conversation_folds_distils_searches_and_decompresses(scene):
     for round in range(3):
         scene.bury(files=11, name=f"more{round}-" if round else "file")
         assert scene.ask("Tidy up.", distil, Reply("Tidied.")) == "Tidied."
-    [top] = re.findall(r'id="(b\d+)"[^>]* tier="3"', scene.last.text)
+    [top] = re.findall(r'id="(b\d+)"[^>]* tier="[3-9]"', scene.last.text)  # the engine's own joins raise it too
     assert fact("file0.txt") not in scene.last.text
 
     distilled = len(scene.prompts) - 1

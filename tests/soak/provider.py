@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -45,7 +46,10 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def do_POST(self):
-        reply = self.server.answer(self.rfile.read(int(self.headers["content-length"])))
+        body = self.rfile.read(length := int(self.headers["content-length"]))
+        if len(body) < length:  # the proxy was killed while it sent a summary request, which is known by its end
+            raise ConnectionResetError
+        reply = self.server.answer(body)
         head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ncontent-length: %d\r\n\r\n" % len(reply)
         self.wfile.write(head + reply)
 
@@ -67,8 +71,9 @@ class Provider(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def handle_error(self, *_):
-        """A killed proxy resets its connections. Any other failure reaches the agent as a status."""
+    def handle_error(self, request, address):
+        if not isinstance(sys.exception(), ConnectionError):  # a killed proxy resets its connections
+            super().handle_error(request, address)
 
     def answer(self, body):
         size = len(body) // BYTES_PER_TOKEN

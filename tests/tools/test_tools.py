@@ -49,8 +49,10 @@ def test_decompress_gives_the_same_originals_each_time(scene):
 
 def test_a_distilled_block_opens_to_blocks_or_to_originals(scene):
     scene.bury(files=14)
-    scene.ask("Many small steps.", *(read(f"some/long/path/to/file_{number}.txt", 700) for number in range(230)))
-    distilled = re.search(r'id="(b\d+)" refs="[\w-]+" tier=', scene.last.text)[1]
+    scene.bury(files=14, name="more")
+    first, *_, last = blocks_in(scene.last)
+    scene.use("compress", content=[{"startId": first, "endId": last, "summary": "Files about herons were read."}])
+    distilled = re.search(r'id="(b\d+)" refs="[\w-]+" tier="2"', scene.last.text)[1]
 
     assert "<bili-block" in scene.use("decompress", blockId=distilled)
     assert contents("file0.txt", 3000) in scene.use("decompress", blockId=distilled, full=True)

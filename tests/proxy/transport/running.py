@@ -34,12 +34,14 @@ def scratch_environment(folder, **more):
 
 
 class Proxy:
-    def __init__(self, folder, *, env=None, background_on=None, prelude="", **config):
+    def __init__(
+        self, folder, *, env=None, background_on=None, prelude="", program=("-m", "bili_mitm.proxy"), **config
+    ):
         self.folder = folder
         self.data = folder / "data"
         arguments = ["-c", prelude + FOREGROUND, json.dumps({"port": 0} | config)]
         if background_on is not None:
-            arguments = ["-m", "bili_mitm.proxy", "--port", str(background_on)]
+            arguments = [*program, "--port", str(background_on)]
         env = scratch_environment(folder, BILI_DATA_DIR=str(self.data), BILI_OFFLINE="1", **env or {})
         with (folder / "output").open("w") as output:
             self.process = subprocess.Popen([sys.executable, "-P", *arguments], env=env, stdout=output, stderr=output)
