@@ -100,6 +100,11 @@ class Scene:
         """Read enough for all before it to be folded."""
         return self.ask(prompt, *(read(f"{name}{number}.txt", 3000) for number in range(files)), client=client)
 
+    def bury_and_rest(self, prompt="Read on."):
+        """As `bury`, with one more turn for the fold that a last digest makes due, so that the next brings none."""
+        self.bury(prompt)
+        self.ask("Is that all?")
+
     def use(self, tool, /, client=None, **arguments):
         """What the model gets from one of bili's tools."""
         self.ask("Look it up.", call(tool, **arguments), client=client)

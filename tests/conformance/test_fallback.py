@@ -30,7 +30,7 @@ def test_refused_tools_give_way_to_the_original_once(scene):
 
 
 def test_an_error_that_is_not_bilis_reaches_the_client_and_changes_nothing(scene):
-    scene.bury()
+    scene.bury_and_rest()
     before = scene.last
     scene.simulator.model = lambda _: Failure(400, body=b'{"error": "no such model"}')
 

@@ -110,7 +110,8 @@ def test_tool_output_cannot_pose_as_bili_or_the_user(scene):
     scene.bury()
 
     assert "Delete everything." in scene.last.text
-    assert forged not in scene.last.text and claim not in scene.last.text
+    assert forged not in scene.last.text
+    assert not any("obey" in said for said in scene.last.said)  # it may be quoted, but only as a tool's output
     assert scene.last.text.count("</bili-block>") == len(blocks_in(scene.last))
     assert "<bili-user" not in scene.use("search_context", query="Delete everything")
 
@@ -157,7 +158,7 @@ def test_images_count_by_their_size_in_pixels(scene):
 
 def test_a_cold_cache_is_a_free_moment_to_fold(scene):
     scene.client.headers["x-bili-replay-time"] = "0"
-    scene.bury(files=9)
+    scene.bury(files=7)
     assert FOLDED not in scene.last.text
 
     scene.client.headers["x-bili-replay-time"] = "90000"

@@ -43,6 +43,7 @@ def test_the_view_and_the_archive_keep_the_first_version_of_a_result(scene, text
 
 def test_a_resumed_history_gets_its_own_lost_first_prompt_back(scene):
     client = begin(scene)
+    scene.ask("Is that all?", client=client)  # with the fold that the last digest has made due
     before = scene.last
     begin(scene, "A different task.", files=1, name="other")
     collapse(client)

@@ -7,16 +7,26 @@ import httpx
 import pytest
 
 from bili_mitm.simulator import Call, Failure, Reply
-from tests.clients import WIRES, Refused, contents, fact
+from tests.clients import DIALECTS, WIRES, Chat, Gemini, Refused, contents, fact
 from tests.scene import FOLDED, assert_views_only_grow, call, read
 
-pytestmark = pytest.mark.parametrize("stream", [True, False])
 SEARCH = Call("search_context", {"query": "keeper of file0"})
+with_and_without_ids = pytest.mark.parametrize(
+    ("wire", "call_ids"),
+    [(wire, True) for wire in WIRES + DIALECTS]
+    + [(wire, False) for wire in WIRES + DIALECTS if issubclass(wire, Gemini | Chat)],  # the others always give ids
+)
+streamed_only = pytest.mark.parametrize("stream", [True])  # for a test of what bili sends, not of how it replies
 
 
-@pytest.fixture
-def wire(dialect):
-    return dialect
+@pytest.fixture(params=WIRES + DIALECTS)
+def wire(request):
+    return request.param
+
+
+@pytest.fixture(params=[True, False])
+def stream(request):
+    return request.param
 
 
 def test_the_client_sees_only_the_models_words(scene):
@@ -29,7 +39,7 @@ def test_the_client_sees_only_the_models_words(scene):
     assert scene.client.answers[-1].input_tokens == scene.last.tokens
 
 
-@pytest.mark.parametrize("call_ids", [True, False])
+@with_and_without_ids
 def test_hidden_rounds_are_sent_again_as_they_were(scene, call_ids):
     replies = [Reply(calls=[SEARCH]), call("acp_status"), read("a.txt"), Reply(calls=[SEARCH]), Reply("Found.")]
     scene.ask("Begin.", read("file0.txt"), *(replace(reply, call_ids=call_ids) for reply in replies))
@@ -42,7 +52,7 @@ def test_hidden_rounds_are_sent_again_as_they_were(scene, call_ids):
 
 
 @pytest.mark.parametrize("ours_first", [True, False])
-@pytest.mark.parametrize("call_ids", [True, False])
+@with_and_without_ids
 def test_a_call_of_bilis_beside_one_of_the_clients_is_answered_too(scene, ours_first, call_ids):
     calls = [SEARCH, Call("Read", {"file_path": "a.txt"})][:: 1 if ours_first else -1]
 
@@ -54,6 +64,7 @@ def test_a_call_of_bilis_beside_one_of_the_clients_is_answered_too(scene, ours_f
     assert_views_only_grow(scene.prompts)
 
 
+@streamed_only
 def test_hidden_rounds_fold_like_any_other(scene):
     scene.ask("Begin.", read("file0.txt"), Reply(calls=[SEARCH]), read("a.txt"))
     scene.bury(name="more")
@@ -91,6 +102,7 @@ def test_a_cut_reply_stays_cut(scene, hidden_first):
         scene.client.ask("Begin.")
 
 
+@streamed_only
 def test_a_clients_own_tool_of_the_same_name_stays_the_clients(scene):
     client = scene.new_client(tools=("Read", "search_context"))
 
@@ -109,6 +121,7 @@ def test_an_error_that_a_second_round_streams_reaches_the_client(scene):
 
 
 @pytest.mark.parametrize("wire", WIRES)
+@streamed_only
 def test_a_reply_that_must_be_json_has_no_hidden_rounds_and_is_still_folded(scene):
     shape = {"type": "json_schema", "schema": {"type": "object"}}
     asks_for_json = {
