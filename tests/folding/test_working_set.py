@@ -164,12 +164,8 @@ def test_names_are_never_listed_bare():
     assert "metric_" not in story.fold()
 
 
-def test_whatever_is_read_and_edited_every_known_run_is_in_the_file():
-    for seed in range(150):
-        read_and_edit_at_random(seed)
-
-
-def read_and_edit_at_random(seed):
+@pytest.mark.parametrize("seed", range(150))
+def test_whatever_is_read_and_edited_every_known_run_is_in_the_file(seed):
     choose, story, serial = random.Random(seed), Story(), iter(range(10**6))
 
     def lines(count):
@@ -200,7 +196,7 @@ def read_and_edit_at_random(seed):
                 text = text.replace("argument", new)
 
     for excerpt in files.current(reversed(evidence.recent_steps(story))):
-        assert "\n".join(excerpt.lines) in text, seed
+        assert "\n".join(excerpt.lines) in text
 
 
 def test_a_short_file_is_not_quoted_in_the_log_where_no_edit_could_reach_it():
