@@ -14,9 +14,11 @@ from tests.clients import WIRES, fact
 from tests.scene import command
 
 FIXTURES = Path(__file__).with_name("versions")
+# The index makes its own tables as it grows.
 SHAPES = """
-SELECT t.name, c.name, c.type, c."notnull", c.pk FROM sqlite_schema t, pragma_table_info(t.name) c UNION
-SELECT t.tbl_name, t.name, c.name, c.seqno, 0 FROM sqlite_schema t, pragma_index_info(t.name) c
+WITH t AS (SELECT * FROM sqlite_schema WHERE tbl_name NOT GLOB 'tokens_[0-9]*')
+SELECT t.name, c.name, c.type, c."notnull", c.pk FROM t, pragma_table_info(t.name) c UNION
+SELECT t.tbl_name, t.name, c.name, c.seqno, 0 FROM t, pragma_index_info(t.name) c
 """
 
 
