@@ -38,6 +38,7 @@ def move(client, source, target):
 def talking_to(bili, scene):
     client = scene.client.fork(session=False)
     client.base = f"{bili.proxy.url}/bili/{scene.simulator.url}"
+    client.after_reply = bili.settle
     return client
 
 
@@ -88,13 +89,14 @@ def test_a_later_capsule_adds_only_what_is_new_even_under_a_running_proxy(scene,
     first = move(scene.client, here, there)
     moved = talking_to(far_bili, scene)
     scene.bury("Read more.", name="far", client=moved)
+    scene.ask("Is that all?", client=moved)  # with the fold that the last digest has made due
     before = scene.last
 
     back = move(moved, there, here)
     scene.client.history = moved.history
     scene.ask("Home again.")
 
-    assert (back.conversation, back.originals) == (first.conversation, 30)
+    assert (back.conversation, back.originals) == (first.conversation, 32)
     assert_views_only_grow([before, scene.last])
     assert blocks_in(scene.last) == blocks_in(before)
     assert fact("far0.txt") in scene.use("search_context", query="keeper of far0")
