@@ -42,10 +42,12 @@ def find(branches: Branches, wire: Wire, request: Request, outlines: list[Outlin
     return judge.best(candidates) or compaction.continued(branches, incoming)
 
 
-def start_was_rewritten(branches: Branches, outlines: list[Outline]) -> bool:
+def start_was_rewritten(branches: Branches, outlines: list[Outline], match: Match | None) -> bool:
     """Whether a history that opens anew goes on from the end of a recent, shorter one."""
     keys = {outline.key for outline in outlines[opening_length(outlines) :][-RECENT_ITEMS:]}
-    recent = (branch for branch in branches.recent.values() if not branch.side)
+    recent = [branch for branch in branches.recent.values() if not branch.side]
+    if match and match.last_ref and not match.attached:  # its conversation is known, and another may end alike
+        recent = [branch for branch in recent if branch.conversation == match.branch.conversation]
     return any(branch.keys[-1] in keys and len(branch.keys) < len(outlines) for branch in recent)
 
 

@@ -162,7 +162,7 @@ class Engine:
 
     def _stored(self, snapshot: Snapshot, intake: Intake, origin: Origin) -> tuple[Snapshot, Branch]:
         request, match, now, archive = intake.request, intake.match, origin.clock, self.archive
-        rewrites_start = not intake.shared and identity.start_was_rewritten(self.branches, snapshot.outlines)
+        rewrites_start = not intake.shared and identity.start_was_rewritten(self.branches, snapshot.outlines, match)
         branch, witnessed = intake.store(origin.agent, origin.project, now)
         last_model = match.branch.calibration.model if match else ""  # after a restart that is not known
         lapsed = branch.clock is None or now - branch.clock > snapshot.budget.cache_lifetime

@@ -99,7 +99,7 @@ def test_the_archive_is_private_and_holds_each_original_once(scene):
 
     assert {file.stat().st_mode & 0o077 for file in files} == {0}
     count, size = sqlite3.connect(min(files)).execute("SELECT count(*), sum(length(data)) FROM originals").fetchone()
-    assert count == len(scene.client.history) + 1
+    assert count == len(scene.client.history) + 2  # the fork's prompt and its reply
     assert size < 14 * 3000
 
 

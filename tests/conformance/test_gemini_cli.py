@@ -78,6 +78,7 @@ def test_the_archive_carries_on_from_a_snapshot_of_the_older_part(scene):
         {"role": "user", "parts": [{"text": "<session_context>Monday"}, {"text": snapshot}]},
         {"role": "model", "parts": [{"text": "Got it."}]},
     ]
+    scene.ask("Look it up.")  # another conversation, which ends in the words that this one goes on with
 
     assert fact("file0.txt") in scene.use("search_context", client, query="keeper of file0")
     assert fact("file19.txt") in scene.use("search_context", client, query="keeper of file19")

@@ -36,7 +36,7 @@ def test_an_id_alone_inherits_nothing(scene):
 
 
 def test_a_new_key_keeps_the_folds_and_is_not_stored(scene):
-    scene.bury()
+    scene.bury_and_rest()
     key = f"sk-{uuid.uuid4().hex}"
     scene.client.headers |= {"x-api-key": key, "authorization": f"Bearer {key}"}
 
@@ -47,7 +47,7 @@ def test_a_new_key_keeps_the_folds_and_is_not_stored(scene):
 
 
 def test_a_fork_inherits_the_folds_and_then_goes_its_own_way(scene):
-    scene.bury()
+    scene.bury_and_rest()
     fork, before = scene.client.fork(), scene.last
 
     scene.ask("Try it another way.", read("forked.txt"), client=fork)
@@ -143,7 +143,7 @@ def test_the_last_answer_is_found_once_before_and_after_it_is_sent_back(scene):
 
 
 def test_blanked_results_keep_the_folds_and_the_model_finds_their_first_versions(scene):
-    scene.bury()
+    scene.bury_and_rest()
     before = blocks_in(scene.last)
     blanked = json.dumps(scene.client.history).replace(json.dumps(contents("file0.txt", 3000)), '"[cleared]"')
     assert fact("file0.txt") not in blanked

@@ -139,6 +139,7 @@ class Service:
         project = named or caller.project or (wire.folder(read) if caller.agent else "")
         origin = Origin(request.url, request.headers, caller.config, caller.agent, project, attached, caller.window)
         runner = engine.begin(wire, read, origin)
+        engine.archive.database.check()  # after damage the request begins again, and this turn's problems are void
         if clouds.is_unnamed(read.model, caller.config.compress_for(request.url, read.model), request.url):
             report_once((self.total, caller.tally), unnamed_model(request.url, read.model))
         if read.purpose is Purpose.TURN and not read.parent_session_id:
