@@ -8,10 +8,14 @@ import json
 import random
 import re
 
+import pytest
+
 from bili_mitm.archive import Archive
 from bili_mitm.simulator import Call, Reply
 from tests.clients import contents
 from tests.scene import Scene, items_of
+
+pytestmark = pytest.mark.slow
 
 STEPS = 70
 BREAKPOINT = re.compile(', "cache_control": {"type": "ephemeral"}|, {"cachePoint": {"type": "default"}}')

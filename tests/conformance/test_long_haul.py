@@ -40,7 +40,7 @@ def test_the_limit_holds_when_the_bulk_is_the_users_own_pastes(scene):
 def test_one_passing_refusal_does_not_switch_folding_off_for_good(start_bili, strict):
     strict.window = 400_000
     scene = Scene(start_bili(modelContextLimit=400_000, maxContextLimit=30_000), strict, Anthropic)
-    scene.bury()
+    scene.bury_and_rest()
     scene.ask("Go on.", Failure(400, "a hiccup"))
     assert FOLDED not in scene.last.text
 

@@ -12,6 +12,8 @@ from tests.proxy.transport.running import Proxy
 from tests.scene import Scene, blocks_in, call, command, read
 from tests.security.test_tokens import AS_FOREIGN, new_token
 
+pytestmark = pytest.mark.slow
+
 MARKUP = '<img src="http://127.0.0.1:1/" onerror="document.title=1"><script>document.title=1</script>&amp;'
 
 

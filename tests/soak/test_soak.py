@@ -2,7 +2,11 @@
 
 from itertools import pairwise
 
+import pytest
+
 from tests.soak.conversation import COMPACTS_AT, KILLS, Plan, soak
+
+pytestmark = pytest.mark.slow
 
 PLAN = Plan(tokens=3_000_000, history_bytes=450_000, tail_tokens=5000, limit_tokens=25_000, reads=4, turns_per_fact=3)
 
