@@ -96,7 +96,7 @@ class Starter:
 
     def tools(self) -> None:
         """The MCP server alone. A run that is not archived gets no tools."""
-        is_unarchived = self.is_observed if self.is_launched else self._bypass() or self._is_left_alone()
+        is_unarchived = self.is_observed or (not self.is_launched and (self._bypass() or self._is_left_alone()))
         _serve({"result": {"tools": []}} if is_unarchived else mcp.respond("tools/list", {}))
 
     def _bypass(self) -> str:
