@@ -69,7 +69,7 @@ def request(shape: Shape, budget: Budget) -> SummaryRequest:
         words += int(budget.distils_above * DISTILLED) // TOKENS_IN_A_WORD
         scope, replaces = "summarize_all", digested[-1].last_ref
     words = min(words, budget.digests // 2 // TOKENS_IN_A_WORD)
-    text = wording.text("summarize", words=round(words, -1), scope=wording.text(scope), points=wording.text("digest"))
+    text = wording.text("summarize", words=round(words, -1), scope=wording.text(scope))
     return SummaryRequest(text, length, shape.frontier, budget.digests * 2 // 3, replaces)
 
 
