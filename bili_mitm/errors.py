@@ -1,5 +1,8 @@
 """The errors that bili shows to its user. Each message names the cause and what to do next."""
 
+# SQLite's errors that pass: a lock, and a disk that is full, failing or read-only.
+SQLITE_OUTAGES = ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")
+
 
 class BiliError(Exception):
     """Something the user can put right. Commands print the message alone, with no traceback."""
@@ -17,6 +20,10 @@ class ArchiveError(BiliError):
     """The archive cannot be opened."""
 
 
+class ArchiveUnavailable(ArchiveError):
+    """The database server cannot be reached, is too slow, or takes no writes for now."""
+
+
 class ForgottenError(BiliError):
     """The user deleted a conversation while a request of it was under way."""
 
@@ -29,3 +36,9 @@ def cause(error: Exception) -> str:
     """Why something failed, in a few words that hold nothing of the conversation."""
     known = getattr(error, "orig", error)  # SQLAlchemy wraps the driver's error
     return str(known) if isinstance(known, BiliError) or type(known).__module__ == "sqlite3" else type(error).__name__
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the archive has failed for a cause that passes, so that the same work can be done later."""
+    code = getattr(getattr(error, "orig", error), "sqlite_errorname", "")
+    return isinstance(error, ArchiveUnavailable) or code.startswith(SQLITE_OUTAGES)

@@ -5,13 +5,14 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from bili_mitm.conversations.branches import IN_MEMORY
 from bili_mitm.engine.attempt import Attempt
 from bili_mitm.engine.view import patched
 from bili_mitm.folding.layout import Layout
 from bili_mitm.items import Outline
 from bili_mitm.wires.base import Request, Wire
 from bili_mitm.wires.rawjson import Raw
+
+IN_MEMORY = 64
 
 
 @dataclass(frozen=True)
