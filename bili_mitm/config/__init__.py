@@ -63,6 +63,29 @@ class Retention(Struct, frozen=True, rename="camel"):
     max_bytes: int | None = None  # of the archive
 
 
+class TokenSection(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """One token's own limits. None leaves a limit to the `gateway` section."""
+
+    max_concurrent: int | None = None
+    requests_per_minute: int | None = None
+
+
+class Gateway(Struct, frozen=True, rename="camel"):
+    """How the proxy serves others."""
+
+    cert_file: str | None = None
+    key_file: str | None = None
+    ca_dir: str | None = None  # of a CA that several proxies share
+    workers: int = 1
+    drain_seconds: float = 80  # for replies under way, after SIGTERM
+    notice_seconds: float | None = None  # for which it still takes requests then, while it says that it is not ready
+    trust_loopback: bool = False  # the user's programs need no token even though there are tokens
+    allowed_hosts: tuple[str, ...] = ("*",)
+    max_concurrent: int = 1000  # for each token, as is the rate; 0: no limit
+    requests_per_minute: int = 12_000
+    tokens: dict[str, TokenSection] = field(default_factory=dict)
+
+
 class Setting(NamedTuple):
     value: Any
     place: str  # of the key in the file
@@ -79,6 +102,7 @@ class Config(Struct, frozen=True, rename="camel"):
     memory: Literal["off", "project"] = "off"  # for the projects that `bili memory` has not set
     status_line: bool = True  # bili shows its figures inside the agent
     retention: Retention = Retention()
+    gateway: Gateway = field(default_factory=Gateway)
     compress: Compress = Compress()
     providers: dict[str, ProviderSection] = field(default_factory=dict)
 

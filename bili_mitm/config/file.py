@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from bili_mitm.config.allowed_hosts import Entry
 from launchers import jsonc
 
 NUMBER = re.compile(r"\s*([1-9]\d{0,2}(?:[,_ ]\d{3})+|\d+(?:\.\d+)?) ?([kmg]?)\s*", re.I)
 PROVIDER = re.compile(r"https?://[^/\s]\S*")
 HOST_NAME = re.compile(r"([a-z0-9]([a-z0-9-]*[a-z0-9])?\.)*[a-z]([a-z0-9-]*[a-z0-9])?")
 PROJECT = re.compile(r"~|~?/[^*]*|(?!\.\.?$)[^/*~][^/*]*")
+TOKEN_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,31}")
 LEAST_WINDOW = 1000
 WINDOW, SHARE = "modelContextLimit", "modelContextShare"
 
@@ -61,6 +63,16 @@ def one_of(*choices: str) -> Callable[[Any], str | None]:
 def host_names(value: Any) -> list[str] | None:
     names = [(words(name) or "").lower() for name in (value if isinstance(value, list) else [value])]
     return names if all(map(HOST_NAME.fullmatch, names)) else None
+
+
+def allowed_hosts(value: Any) -> list[str] | None:
+    entries = [words(entry) or "" for entry in (value if isinstance(value, list) else [value])]
+    try:
+        for entry in entries:
+            Entry.parse(entry)
+    except ValueError:
+        return None
+    return entries
 
 
 def projects(value: Any) -> list[str] | None:
@@ -120,6 +132,27 @@ RETENTION: Section = {
     # A smaller number is more likely meant as megabytes, and would delete everything.
     "maxBytes": Rule(whole(1_000_000), 'a number of bytes from "1m", such as "500m" or "2g"'),
 }
+SECONDS = Rule(lambda v: number(v) if number(v) >= 0 else None, "a number of seconds, such as 30")
+PEM_FILE = Rule(words, "the path of a PEM file in quotes")
+LIMITS: Section = {
+    "maxConcurrent": Rule(whole(0), "a number of requests, such as 100, or 0 for no limit"),
+    "requestsPerMinute": Rule(whole(0), "a number of requests, such as 600, or 0 for no limit"),
+}
+GATEWAY: Section = {
+    "certFile": PEM_FILE,
+    "keyFile": PEM_FILE,
+    "caDir": Rule(words, "the path of a folder in quotes"),
+    "workers": Rule(whole(1, 256), "a number of processes from 1 to 256, such as 4"),
+    "drainSeconds": SECONDS,
+    "noticeSeconds": SECONDS,
+    "trustLoopback": SWITCH,
+    "allowedHosts": Rule(
+        allowed_hosts,
+        'names, addresses or ranges with no scheme, such as ["*", "*.example.com", "localhost:11434", "10.1.0.0/16"]',
+    ),
+    **LIMITS,
+    "tokens": Named(TOKEN_NAME, LIMITS),
+}
 FILE: Section = {
     **LISTENING,
     "passthrough": SWITCH,
@@ -130,6 +163,7 @@ FILE: Section = {
     "memory": Rule(one_of("off", "project"), '"off" or "project"'),
     "statusLine": SWITCH,
     "retention": RETENTION,
+    "gateway": GATEWAY,
     "compress": COMPRESS,
     "providers": Named(PROVIDER, {"compress": COMPRESS, "models": MODELS}),
 }

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from bili_mitm import paths
-from bili_mitm.config.file import COMPRESS, FILE, MITM, MODELS, RETENTION, Named, Unused
+from bili_mitm.config.file import COMPRESS, FILE, GATEWAY, MITM, MODELS, RETENTION, TOKEN_NAME, Named, Unused
 
 # billion-context's keys whose work is done another way here.
 INSTEAD = {
@@ -22,6 +22,7 @@ HOMES = (
     ("at the top level", FILE),
     ("under mitm", MITM),
     ("under retention", RETENTION),
+    ("under gateway", GATEWAY),
     ("under a provider's models.<name>", MODELS.each),
 )
 LIKENESS = 0.8
@@ -29,6 +30,8 @@ LIKENESS = 0.8
 
 def suggestion(unused: Unused) -> str:
     key, section = unused.key, unused.section
+    if isinstance(section, Named) and section.names is TOKEN_NAME:
+        return "a token's name has up to 32 small letters, digits and hyphens"
     if isinstance(section, Named):
         return "a provider's key is the start of its URL, such as https://api.anthropic.com" if key else ""
     if key in INSTEAD:
