@@ -107,11 +107,11 @@ def start() -> Record:
 
 
 def stop(record: Record) -> None:
-    """Ask a proxy to finish, and kill it if it will not. Returns once it is gone."""
-    for end in (psutil.Process.terminate, psutil.Process.kill):
+    """Ask a proxy to finish without draining, and kill it if it will not. Returns once it is gone."""
+    for number in (signal.SIGINT, signal.SIGKILL):
         if process := record.process():
             with suppress(psutil.NoSuchProcess):
-                end(process)
+                process.send_signal(number)
         deadline = time.monotonic() + STOP_SECONDS
         while record.process() and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)

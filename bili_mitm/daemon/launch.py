@@ -115,6 +115,7 @@ class Tally(Struct):
     subscription: bool = False  # a request carried a subscription login
     tunnelled: list[str] = field(default_factory=list)  # the hosts that were reached through it unread
     problems: list[str] = field(default_factory=list)  # each fallback and failure, once, in words for the user
+    fallbacks: int = 0  # how often any of them has happened
     last_problem: str = ""
     last_problem_at: float = 0
     billed: int = 0  # the requests that are in `spent`

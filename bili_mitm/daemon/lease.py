@@ -22,7 +22,7 @@ LONGEST_PAUSE_SECONDS = 10.0
 
 
 class Lease:
-    """Registers the launch with a proxy of this build and these hosts, which is started if there is none.
+    """Registers the launch with a proxy of this build, database and hosts, which is started if there is none.
 
     Any other proxy is left alone: it serves the launches that it has, and exits once it is idle.
     """
@@ -120,7 +120,7 @@ class Lease:
         while True:
             with control.turn_to_start() as turn:
                 for record in records.running():
-                    if record.host == records.HOST and record not in tried:
+                    if record.takes_launches and record not in tried:
                         tried.add(record)
                         if not fits(record):
                             continue
@@ -153,7 +153,7 @@ def running_proxy(port: int, hosts: Sequence[str]) -> Record:
 
 def suits(record: Record, hosts: Sequence[str]) -> bool:
     """A proxy that the user has started may open more hosts than were asked for."""
-    if record.build != build.stamp():
+    if record.build != build.stamp() or not record.takes_launches:
         return False
     try:
         opened = set(json.loads(record.call("GET", "/__bili/health", timeout=CALL_SECONDS))["upstreams"])

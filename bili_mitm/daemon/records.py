@@ -3,8 +3,11 @@
 import base64
 import http.client
 import os
+import ssl
+import zlib
 from contextlib import closing, suppress
 from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 import psutil
@@ -15,6 +18,7 @@ from bili_mitm.errors import BiliError
 
 HOST = "127.0.0.1"
 IN_NAME = ".empty"
+WORKER_VARIABLE = "BILI_WORKER"  # set for each process that `bili start --workers` starts
 CLOCK_SLACK = 2.0  # seconds: a process's start time is derived from the boot time, which the system rounds
 
 
@@ -32,10 +36,20 @@ class Record(msgspec.Struct, frozen=True):
     build: str
     background: bool
     host: str = HOST
+    tls: bool = False
+    workers: int = 1
+    database: int = 0  # what `database_id` gives in its environment
 
     @property
     def url(self) -> str:
-        return f"http://[{self.host}]:{self.port}" if ":" in self.host else f"http://{self.host}:{self.port}"
+        """A port with TLS takes plain HTTP too, on loopback."""
+        scheme = "https" if self.tls and self.host != HOST else "http"
+        return f"{scheme}://[{self.host}]:{self.port}" if ":" in self.host else f"{scheme}://{self.host}:{self.port}"
+
+    @property
+    def takes_launches(self) -> bool:
+        """Whether an agent that is launched from this environment may use it. A launch lives in one process."""
+        return self.host == HOST and self.workers == 1 and self.database == database_id()
 
     def process(self) -> psutil.Process | None:
         """The proxy's process, if it still runs."""
@@ -46,11 +60,18 @@ class Record(msgspec.Struct, frozen=True):
         except psutil.Error:
             return None
 
+    def processes(self) -> list[psutil.Process]:
+        """The proxy's process and its workers."""
+        with suppress(psutil.Error):
+            if process := self.process():
+                return [process, *(process.children() if self.workers > 1 else ())]
+        return []
+
     def call(self, method: str, path: str, body: bytes | None = None, *, timeout: float = 60) -> bytes:
         """Call an admin route directly, whatever the proxy variables say. Raises ProxyError unless it succeeds."""
         headers = {"Authorization": f"Bearer {self.secret}", "Content-Type": "application/json"}
         try:
-            with closing(http.client.HTTPConnection(self.host, self.port, timeout=timeout)) as connection:
+            with closing(self._connection(timeout)) as connection:
                 connection.request(method, path, body, headers)
                 response = connection.getresponse()
                 content = response.read()
@@ -61,13 +82,48 @@ class Record(msgspec.Struct, frozen=True):
             raise ProxyError(f"the proxy at {self.url} answered {response.status}: {reason}")
         return content
 
+    def _connection(self, timeout: float) -> http.client.HTTPConnection:
+        if not self.url.startswith("https:"):
+            return http.client.HTTPConnection(self.host, self.port, timeout=timeout)
+        # The address is this machine's own, and the certificate is for the name that other machines know it by.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return http.client.HTTPSConnection(self.host, self.port, timeout=timeout, context=context)
 
-def publish(*, port: int, secret: str, ca_file: Path | str, background: bool, host: str = HOST) -> Record:
+
+def is_worker() -> bool:
+    """Whether this process is one of several that serve one port, and so one archive."""
+    return WORKER_VARIABLE in os.environ
+
+
+def database_id() -> int:
+    """Tells one BILI_DATABASE_URL from another, by the server and the database alone. 0 for SQLite."""
+    if not (url := os.environ.get("BILI_DATABASE_URL", "").strip()):
+        return 0
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return 1
+    query = dict(parse_qsl(parts.query))
+    server = parts.netloc.rpartition("@")[2].lower().removesuffix(":5432")
+    name = query.get("dbname") or parts.path.strip("/") or query.get("user") or parts.username
+    return zlib.crc32(repr((server, name, *map(query.get, ("host", "hostaddr", "port", "service")))).encode()) or 1
+
+
+def publish(
+    *,
+    port: int,
+    secret: str,
+    ca_file: Path | str,
+    background: bool,
+    host: str = HOST,
+    tls: bool = False,
+    workers: int = 1,
+) -> Record:
     """Announce this process as a proxy that is ready."""
     process = psutil.Process()
-    record = Record(
-        process.pid, _start_time(process), port, secret, str(ca_file), __version__, build.stamp(), background, host
-    )
+    identity = process.pid, _start_time(process), port, secret, str(ca_file), __version__, build.stamp()
+    record = Record(*identity, background, host, tls, workers, database_id())
     draft = _file(record.pid).with_suffix(".draft")
     try:
         draft.touch(mode=0o600)

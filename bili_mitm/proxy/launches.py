@@ -122,17 +122,23 @@ class Launches:
 def report(tallies: Sequence[Tally], problems: list[str]) -> None:
     """Tell the user: in the log now, and through the tallies inside the agent, in `bili status` and at its end."""
     for problem in problems:
-        logger.warning("%s", problem)
+        _tell(tallies, problem)
         for tally in tallies:
-            tally.last_problem, tally.last_problem_at = problem, time.time()
-            if problem not in tally.problems and len(tally.problems) < MOST_PROBLEMS:
-                tally.problems.append(problem)
+            tally.fallbacks += 1
 
 
 def report_once(tallies: Sequence[Tally], problem: str) -> None:
     """For what is true of every request of a launch, and would fill the log."""
     if any(problem not in tally.problems for tally in tallies):
-        report(tallies, [problem])
+        _tell(tallies, problem)
+
+
+def _tell(tallies: Sequence[Tally], problem: str) -> None:
+    logger.warning("%s", problem)
+    for tally in tallies:
+        tally.last_problem, tally.last_problem_at = problem, time.time()
+        if problem not in tally.problems and len(tally.problems) < MOST_PROBLEMS:
+            tally.problems.append(problem)
 
 
 def add_spending(tallies: Sequence[Tally], entered: Sequence[tuple[Kind, str, Bill]], *, requests: int) -> None:

@@ -13,7 +13,7 @@ from bili_mitm.daemon import build, control, records
 PUBLISH = """
 import signal, sys
 from bili_mitm.daemon import records
-signal.signal(signal.SIGTERM, signal.SIG_IGN)
+signal.signal(signal.SIGINT, signal.SIG_IGN)
 records.publish(port=1, secret="s", ca_file="ca.pem", background=True)
 print(flush=True)
 sys.stdin.read()

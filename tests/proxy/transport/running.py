@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import ssl
 import subprocess
@@ -93,7 +94,7 @@ class Proxy:
 
     def stop(self):
         self.admin.close()
-        self.process.terminate()
+        self.process.send_signal(signal.SIGINT)
         return self.process.wait(PATIENCE)
 
 
