@@ -24,6 +24,11 @@ def data_dir() -> Path:
     return folder
 
 
+def tokens_dir() -> Path:
+    """The folder that holds a data folder for each token."""
+    return data_dir() / "tokens"
+
+
 def _named_by(variable: str) -> Path | None:
     try:
         return Path(named).expanduser() if (named := os.environ.get(variable)) else None

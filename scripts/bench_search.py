@@ -156,7 +156,7 @@ def at_scale(folder, size, seed, asked, count):
         print(f"{len(times)} searches: {spread(times)}; the first {times[0][1]:.0f} ms")
         shown = sum(value in result for (value, _), (result, *_) in zip(wanted, times, strict=False))
         print(f"The value is shown for {shown} of the {len(wanted)} that ask for one")
-        archive.database.sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        archive.database.rows("PRAGMA wal_checkpoint(TRUNCATE)")
         text = sum(len(text.encode()) for text in stored.texts()[1])
         print(f"On disk, with the index: {archive.path.stat().st_size / text:.2f} times {text / 1e6:.0f} MB of text")
 

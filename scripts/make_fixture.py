@@ -6,7 +6,8 @@ from contextlib import closing
 from pathlib import Path
 
 from bili_mitm.archive import schema
-from bili_mitm.archive.database import FILE, shrink
+from bili_mitm.archive.database import shrink
+from bili_mitm.archive.sqlite.database import FILE
 from bili_mitm.simulator import Simulator
 from tests.archive.test_migrations import FIXTURES
 from tests.clients import WIRES

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from bili_mitm.archive.database import FILE
+from bili_mitm.archive.sqlite.database import FILE
 from bili_mitm.simulator import Call, Reply, Simulator
 from tests.clients import Anthropic, Gemini, Responses
 from tests.page.browsing import launch, link, start_client

@@ -1,10 +1,56 @@
+import os
+
 import pytest
 
 pytest.register_assert_rewrite("tests.clients", "tests.scene")
 
 from bili_mitm.simulator import Simulator  # noqa: E402
-from tests import clients  # noqa: E402
+from tests import clients, postgres  # noqa: E402
 from tests.scene import WINDOW, Bili, Scene, Script  # noqa: E402
+
+
+def pytest_configure():
+    """No test may reach a database of the developer's."""
+    for variable in ("BILI_DATABASE_URL", "BILI_TENANT"):
+        os.environ.pop(variable, None)
+
+
+def pytest_runtest_setup(item):
+    if postgres.IN_PLACE_OF_SQLITE and item.get_closest_marker("sqlite"):
+        pytest.skip("it is about SQLite's files")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if skipped := sum(postgres.MISSING in str(report.longrepr) for report in terminalreporter.stats.get("skipped", ())):
+        terminalreporter.write_line(f"{skipped} tests of the gateway on PostgreSQL were skipped. {postgres.MISSING}.")
+
+
+@pytest.fixture(autouse=True)
+def dropping_databases(request):
+    folder = request.getfixturevalue("tmp_path") if postgres.IN_PLACE_OF_SQLITE else None
+    yield
+    if folder:
+        postgres.drop_databases_in(folder)
+
+
+@pytest.fixture(scope="session")
+def postgres_installed():
+    if not postgres.programs():
+        pytest.skip(postgres.MISSING)
+
+
+@pytest.fixture
+def database_url(postgres_installed):
+    """Of an empty database."""
+    yield (url := postgres.shared_server().new_database())
+    postgres.shared_server().drop_database(url)
+
+
+@pytest.fixture
+def postgres_server(postgres_installed):
+    """One of the test's own, to stop, restart or freeze."""
+    with postgres.Server() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

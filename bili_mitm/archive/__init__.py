@@ -1,5 +1,6 @@
-"""Everything bili stores, in one SQLite file. Only `forgetting` deletes or changes an original."""
+"""Everything bili stores, in a SQLite file or a PostgreSQL schema. Only `forgetting` deletes or changes an original."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
 
@@ -11,17 +12,30 @@ from bili_mitm.archive.ledger import Ledger
 from bili_mitm.archive.memory import Memory
 from bili_mitm.archive.replies import Replies
 from bili_mitm.archive.spending import Spending
+from bili_mitm.archive.sqlite.database import SqliteDatabase
 from bili_mitm.archive.store import Store
 from bili_mitm.archive.views import Views
-from bili_mitm.errors import ArchiveError
+from bili_mitm.errors import ArchiveError, ConfigError
+from bili_mitm.location import Location
+
+
+def open_database(location: Location, wait: float = WAIT_SECONDS, *, urgent: bool = False) -> Database:
+    """Makes or migrates the archive if need be. It is `urgent` if requests wait for it."""
+    if isinstance(location, Path):
+        return SqliteDatabase(location, wait)
+    if not find_spec("psycopg"):
+        raise ConfigError("BILI_DATABASE_URL needs bili's `postgres` extra: in its checkout, pip install '.[postgres]'")
+    from bili_mitm.archive.postgres.database import PostgresDatabase
+
+    return PostgresDatabase(location, wait, urgent=urgent)
 
 
 class Archive:
-    """One connection to a data folder's archive, with an object for each group of its tables."""
+    """One tenant's archive, for one thread, with an object for each group of its tables."""
 
-    def __init__(self, folder: Path, wait: float = WAIT_SECONDS) -> None:
-        database = self.database = Database(folder, wait)
-        self.path, self.writing, self.close = database.path, database.writing, database.close
+    def __init__(self, location: Location, wait: float = WAIT_SECONDS, *, urgent: bool = False) -> None:
+        database = self.database = open_database(location, wait, urgent=urgent)
+        self.location, self.name, self.writing, self.close = location, database.name, database.writing, database.close
         self.store = Store(database)
         self.views = Views(database, self.store)
         self.replies = Replies(self.store)
@@ -30,6 +44,11 @@ class Archive:
         self.memory = Memory(self.store)
         self.spending = Spending(database)
 
+    @property
+    def path(self) -> Path:
+        assert isinstance(self.database, SqliteDatabase)
+        return self.database.path
+
     def __enter__(self) -> Self:
         return self
 
@@ -37,4 +56,4 @@ class Archive:
         """Damage, a lock or a full disk may show only in a query, long after the archive was opened."""
         self.close()
         if isinstance(error, DBAPIError):
-            raise ArchiveError(f"cannot use the archive {self.path}: {error.orig}. `bili doctor` checks it.") from error
+            raise ArchiveError(f"cannot use the archive {self.name}: {error.orig}. `bili doctor` checks it.") from error

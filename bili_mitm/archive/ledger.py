@@ -1,23 +1,23 @@
 """The list of conversations, and where each stood at each of its rounds."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import bindparam, func, insert, select
+from sqlalchemy import func, select
 
 from bili_mitm.archive.database import Database
 from bili_mitm.archive.schema import FORGOTTEN, branches, conversations, samples, usage
 from bili_mitm.archive.selection import Selection
-from bili_mitm.archive.sqlite import upsert
 from bili_mitm.archive.store import Store
 from bili_mitm.errors import BiliError
 
-_NOTE = upsert(usage)
-_LAST = select(usage).where(usage.c.conversation == bindparam("conversation"))
-_SAMPLE = insert(samples)
+_NOTE = """
+INSERT INTO usage (conversation, history, input, course) VALUES (?, ?, ?, ?)
+ON CONFLICT (conversation) DO UPDATE SET history = excluded.history, input = excluded.input, course = excluded.course
+"""
+_SAMPLE = "INSERT INTO samples (conversation, time, history, view, cached, block) VALUES (?, ?, ?, ?, ?, ?)"
 _CHILD, _PARENT = branches.alias(), branches.alias()
 _FORK_OF = (
     select(func.min(_PARENT.c.conversation))
@@ -27,13 +27,13 @@ _FORK_OF = (
     .label("fork_of")
 )
 _STAMP = """
-SELECT count(*), total(sequence), total(updated), (SELECT total(id) FROM orders WHERE {0}),
+SELECT count(*), sum(sequence * 1.0), sum(updated), (SELECT sum(id) FROM orders WHERE {0}),
 (SELECT max(updated) FROM spending WHERE {0}),
 (SELECT max(id) FROM layouts WHERE branch IN (SELECT id FROM branches WHERE {0})) FROM branches WHERE {0}
 """
 _VERSIONS = """
 SELECT id, tip, coalesce((SELECT max(id) FROM layouts WHERE branch = branches.id), 0) FROM branches
-WHERE id IN (SELECT value FROM json_each(?))
+WHERE id IN ?
 """
 
 
@@ -76,20 +76,19 @@ class Summary:
 
 class Ledger:
     def __init__(self, database: Database, store: Store) -> None:
-        self.run, self._rows, self.store = database.connection.execute, database.rows, store
+        self.run, self._rows, self.store = database.run, database.rows, store
 
     def note(self, conversation: str, sample: Sample, course: Course) -> None:
-        row = {"conversation": conversation, "history": sample.history, "input": sample.view}
-        self.run(_NOTE, row | {"course": msgspec.to_builtins(course)})
-        self.run(_SAMPLE, {"conversation": conversation} | sample._asdict())
+        self._rows(_NOTE, (conversation, sample.history, sample.view, msgspec.json.encode(course).decode()))
+        self._rows(_SAMPLE, (conversation, *sample))
 
     def samples(self, conversation: str) -> list[Sample]:
         query = select(*(samples.c[name] for name in Sample._fields)).where(samples.c.conversation == conversation)
         return list(map(Sample._make, self.run(query.order_by(samples.c.id)).all()))
 
     def course(self, conversation: str) -> Course:
-        last = self.run(_LAST, {"conversation": conversation}).first()
-        return msgspec.convert(last.course, Course) if last else Course()
+        rows = self._rows("SELECT course FROM usage WHERE conversation = ?", (conversation,))
+        return msgspec.json.decode(rows[0][0], type=Course) if rows else Course()
 
     def conversations(
         self, limit: int | None = None, *, only: str | None = None, selection: Selection | None = None
@@ -98,7 +97,8 @@ class Ledger:
         updated = func.max(branches.c.updated).label("updated")
         query = select(conversations, updated, usage.c.history, usage.c.input, _FORK_OF)
         query = query.where(conversations.c.id.in_(selection.active_ids())) if selection else query
-        query = query.select_from(conversations.join(branches).outerjoin(usage)).group_by(conversations.c.id)
+        query = query.select_from(conversations.join(branches).outerjoin(usage))
+        query = query.group_by(conversations.c.id, usage.c.conversation)
         query = (query.where(conversations.c.id == only) if only else query).having(updated != FORGOTTEN)
         return [
             Summary(
@@ -120,7 +120,7 @@ class Ledger:
 
     def stamp(self, conversation: str | None = None) -> str:
         """Changes whenever this conversation does or, without one, whenever any does."""
-        chosen = "conversation = :conversation" if conversation else "1"
+        chosen = "conversation = :conversation" if conversation else "TRUE"
         [row] = self._rows(_STAMP.format(chosen), {"conversation": conversation})
         return " ".join(map(str, row))
 
@@ -129,7 +129,7 @@ class Ledger:
 
         It is one query, since a proxy asks at every request for as long as another process is writing.
         """
-        return {branch: (tip, layout) for branch, tip, layout in self._rows(_VERSIONS, (json.dumps(list(of)),))}
+        return {branch: (tip, layout) for branch, tip, layout in self._rows(_VERSIONS, (list(of),))}
 
     def titles(self, names: list[str]) -> dict[str, str]:
         query = select(conversations.c.id, conversations.c.title).where(conversations.c.id.in_(names))
@@ -138,7 +138,7 @@ class Ledger:
     def head(self, prefix: str) -> int:
         """The newest branch of the conversation whose id begins so or, failing that, whose id in the agent this is."""
         prefix = prefix.encode(errors="replace").decode()  # an argument can hold bytes that are not UTF-8
-        named = branches.c.conversation.startswith(prefix, autoescape=True)
+        named = branches.c.conversation.startswith(prefix.lower(), autoescape=True)
         query = select(branches.c.id, branches.c.conversation).where(named, branches.c.updated != FORGOTTEN)
         rows = self.run(query.order_by(branches.c.side, branches.c.sequence.desc())).all()
         if not rows and (current := self.store.current_of_session(prefix)):

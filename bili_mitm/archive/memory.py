@@ -1,6 +1,5 @@
 """The ways from one conversation to another that the user has opened: project memory, and attachments."""
 
-import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,35 +12,39 @@ NOTICE = "<bili-memory>"  # begins what a new conversation is told of the others
 # has no ids: what it goes by is shared by all the chats of one run.
 IS_CURRENT = f"""
 updated != {FORGOTTEN} AND NOT side AND (session_id = '' OR agent = 'aider' OR NOT EXISTS (
-    SELECT 1 FROM conversations AS other CROSS JOIN branches AS later ON later.conversation = other.id
-    WHERE other.session_id = conversations.session_id AND other.id != conversations.id
-    AND other.wire = conversations.wire
+    SELECT 1 FROM conversations AS other CROSS JOIN branches AS later
+    WHERE later.conversation = other.id AND other.session_id = conversations.session_id
+    AND other.id != conversations.id AND other.wire = conversations.wire
     AND other.repository = conversations.repository AND NOT later.side AND later.sequence > branches.sequence
 ))
 """
 # Where to look for a project's newest branches: among the archive's newest, which is quick, or else among its own.
 _CANDIDATES = (
     "SELECT id FROM branches ORDER BY sequence DESC, updated DESC LIMIT 100",
-    """SELECT own.id FROM conversations AS main CROSS JOIN branches AS own ON own.conversation = main.id
-    WHERE main.repository = :repository AND main.parent_session_id = '' AND NOT own.side
+    """SELECT own.id FROM conversations AS main CROSS JOIN branches AS own WHERE own.conversation = main.id
+    AND main.repository = :repository AND main.parent_session_id = '' AND NOT own.side
     ORDER BY own.sequence DESC, own.updated DESC LIMIT 200""",
 )
 _RECENT = f"""
 SELECT branches.id, conversation, CASE agent WHEN '' THEN wire ELSE agent END, title, updated
-FROM branches CROSS JOIN conversations ON conversations.id = conversation WHERE branches.id IN ({{}})
+FROM branches CROSS JOIN conversations WHERE conversations.id = conversation AND branches.id IN ({{}})
 AND repository = :repository AND parent_session_id = '' AND conversation != :but AND {IS_CURRENT}
 AND (fork_ref > 0 OR EXISTS (SELECT 1 FROM entries WHERE branch = branches.id AND position > 0))
 ORDER BY sequence DESC, updated DESC
 """
 _DROP_ABANDONED = f"""
-WITH going AS (SELECT * FROM conversations WHERE id IN (SELECT value FROM json_each(?)))
+WITH going AS (SELECT * FROM conversations WHERE id IN ?)
 UPDATE conversations SET repository = ''
 WHERE (session_id, wire, repository) IN (SELECT session_id, wire, repository FROM going WHERE session_id != '')
 AND NOT EXISTS (SELECT 1 FROM branches WHERE conversation = conversations.id AND {IS_CURRENT})
 """
+_SET_SWITCH = """
+INSERT INTO memory_switches VALUES (?, ?) ON CONFLICT (repository) DO UPDATE SET enabled = excluded.enabled
+"""
+_ATTACH = "INSERT INTO attachments VALUES (?, ?, ?) ON CONFLICT (branch, attached) DO UPDATE SET ref = excluded.ref"
 _ATTACHED = """
 SELECT attached, ref FROM attachments JOIN branches ON id = attached
-WHERE branch IN (SELECT value FROM json_each(?)) AND updated != ? ORDER BY attached
+WHERE branch IN ? AND updated != ? ORDER BY attached
 """
 
 
@@ -67,7 +70,7 @@ class Memory:
 
     def set_switch(self, repository: str, *, enabled: bool) -> None:
         with self.store.database.writing():
-            self._rows("REPLACE INTO memory_switches VALUES (?, ?)", (repository, enabled))
+            self._rows(_SET_SWITCH, (repository, enabled))
 
     def recalled_by(self, conversation: str, *, by_default: bool) -> str:
         """The conversation's project if its memory is on, and else nothing."""
@@ -92,15 +95,15 @@ class Memory:
 
     def drop_abandoned_by(self, conversations: list[str]) -> None:
         """Take out of their projects those that these have replaced, which would seem current once these are gone."""
-        self._rows(_DROP_ABANDONED, (json.dumps(conversations),))
+        self._rows(_DROP_ABANDONED, (conversations,))
 
     def attach(self, branch: int, others: Iterable[int]) -> None:
         """Let a branch reach these others, as they are now."""
         for other in others:
             with self.store.database.writing():
-                self._rows("REPLACE INTO attachments VALUES (?, ?, ?)", (branch, other, self.store.newest_ref(other)))
+                self._rows(_ATTACH, (branch, other, self.store.newest_ref(other)))
 
     def attached(self, lineage: Lineage) -> list[Lineage]:
         """Those that were attached to any of its branches, and are not forgotten."""
-        rows = self._rows(_ATTACHED, (json.dumps(list(dict(lineage))), FORGOTTEN))
+        rows = self._rows(_ATTACHED, (list(dict(lineage)), FORGOTTEN))
         return [[(branch, min(reach, ref)) for branch, reach in self.store.lineage(head)] for head, ref in rows]

@@ -13,12 +13,14 @@ from itertools import repeat, takewhile
 
 from msgspec import structs
 from sqlalchemy import select, update
+from sqlalchemy.dialects.sqlite import insert
 
-from bili_mitm.archive import Archive, bundle, format2, schema
+from bili_mitm.archive import Archive, bundle, schema
 from bili_mitm.archive.bundle import Branch, Bundle, Conversation, Folded, Original, Rounds, as_bytes
 from bili_mitm.archive.database import pack, shrink
+from bili_mitm.archive.migrations.versions import format2
 from bili_mitm.archive.replies import echo_hash
-from bili_mitm.archive.sqlite import greatest, insert
+from bili_mitm.archive.sql import greatest
 from bili_mitm.archive.store import NO_LIMIT, Entry, Moment
 from bili_mitm.archive.validation import validate
 from bili_mitm.errors import ArchiveError

@@ -111,7 +111,7 @@ class Replies:
             self._rows("DELETE FROM branches WHERE id = ?", (reply.branch,))
         versions = dict(enumerate(echo)) if len(echo) == len(reply.entries) else {}
         for at, entry in enumerate(reply.entries):
-            if not self._rows("SELECT 1 FROM index_sources WHERE source = ? AND shard", (entry.original,)):
+            if not self._rows("SELECT 1 FROM index_sources WHERE source = ? AND shard IS NOT NULL", (entry.original,)):
                 self._rows("DELETE FROM originals WHERE id = ?", (entry.original,))
             elif at in versions:
                 self._overwrite(entry, *versions[at])

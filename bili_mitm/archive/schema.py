@@ -1,15 +1,20 @@
-"""The tables. A change here needs a new VERSION, and a step in `migrations`.
+"""The tables, which are the same in both databases. A change here needs a new VERSION, and a revision in `migrations`.
 
 Times are only shown, and tell ages. Order comes from a `sequence`, which counts the requests of the whole archive,
 since a clock can be set back.
 """
 
-from sqlalchemy import JSON, Boolean, Column, Float, ForeignKey, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import Boolean, Column, Float, ForeignKey, Index, LargeBinary, MetaData, String, Table
 
-VERSION = 2
+from bili_mitm.archive.sql import Integer, Json, Text
+
+VERSION = 3
 NO_LIMIT = 2**62  # as a ref or a sequence: beyond any that is stored
 FORGOTTEN = 0  # as a branch's `updated`: all that is left of it is what other conversations continue
 metadata = MetaData()
+
+# The VERSION, where Alembic looks for it.
+alembic_version = Table("alembic_version", metadata, Column("version_num", String(32), primary_key=True))
 
 # An item's bytes, compressed, once for all the conversations that hold it.
 originals = Table(
@@ -19,7 +24,7 @@ originals = Table(
     Column("digest", LargeBinary, nullable=False, unique=True),
     Column("wire", Text, nullable=False),
     Column("data", LargeBinary, nullable=False),
-    Column("bases", JSON(none_as_null=True)),  # the originals that it quotes, and is stored as a difference from
+    Column("bases", Json),  # the originals that it quotes, and is stored as a difference from
     sqlite_autoincrement=True,  # the search index notes the last id that it has seen
 )
 
@@ -56,6 +61,10 @@ branches = Table(
     Column("updated", Float, nullable=False),
     Column("started", Integer, nullable=False),  # the sequence of its first request
     Column("sequence", Integer, nullable=False, index=True),  # and that of its last
+    Column("length", Integer, nullable=False, server_default="0"),  # of its history; 0 until a request has set it
+    Column("last_key", Integer, nullable=False, server_default="0", index=True),  # of its last item, as it was sent
+    Column("state", LargeBinary),  # what its requests have taught bili: figures, and no text of the conversation
+    Column("changes", LargeBinary),  # the keys and sizes of old items that the client now sends in another version
     sqlite_autoincrement=True,
 )
 
@@ -146,6 +155,19 @@ continuations = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
+# The calls that replies have made to bili's tools over MCP, by which any proxy finds the branch of one.
+mcp_calls = Table(
+    "mcp_calls",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("branch", ForeignKey("branches.id"), nullable=False, index=True),
+    Column("call", Integer, nullable=False, index=True),  # the hash of its id
+    Column("signature", Integer, nullable=False, index=True),  # the hash of its tool and arguments
+    Column("sequence", Integer, nullable=False),  # of the request that its reply answered
+    Column("answered", Boolean, nullable=False),
+    Column("pid", Integer, nullable=False),  # of the launcher or the agent; 0 if unknown
+)
+
 # The end of a summary that bili relayed. A history that opens with it continues that branch from `ref`.
 handoffs = Table(
     "handoffs",
@@ -175,7 +197,7 @@ usage = Table(
     Column("conversation", ForeignKey("conversations.id"), primary_key=True),
     Column("history", Integer, nullable=False),
     Column("input", Integer, nullable=False),
-    Column("course", JSON, nullable=False),
+    Column("course", Json, nullable=False),
 )
 
 # The sizes of each round, for the page's chart.
@@ -210,6 +232,52 @@ spending = Table(
     sqlite_with_rowid=False,
 )
 
+# How many ledger entries each proxy has made, so that one whose commit went unanswered is not made twice.
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("writer", Text, primary_key=True),
+    Column("number", Integer, nullable=False),
+)
+
+# The access tokens, where the archives are on PostgreSQL. A revoked one keeps its row, so that its name stays taken.
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("digest", Text, nullable=False),
+    Column("revoked", Boolean, nullable=False),
+)
+
+# The hashes of the keys that open the page, and of the tickets that are traded for them.
+page_keys = Table(
+    "page_keys",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("is_ticket", Boolean, nullable=False),
+    Column("expires", Float, nullable=False),
+)
+
+# Hashes of the agents' ids of forgotten sessions, which `bili import` leaves out. SQLite keeps them in a file instead.
+tombstones = Table("tombstones", metadata, Column("hash", Text, primary_key=True))
+
+# Conversations that an agent has open on some proxy, which no other proxy's retention may prune until then.
+holds = Table(
+    "holds",
+    metadata,
+    Column("conversation", Text, primary_key=True),
+    Column("until", Float, nullable=False),
+)
+
+# What the processes that share a database note for each other: an unfinished deletion, the last pruning, a copy.
+maintenance = Table(
+    "maintenance",
+    metadata,
+    Column("job", Text, primary_key=True),
+    Column("time", Float, nullable=False),
+    Column("detail", Text, nullable=False, server_default=""),
+)
+
 # Salted fingerprints of the secrets that `bili forget --match` has removed.
 denylist = Table(
     "denylist",
@@ -225,6 +293,7 @@ index_shards = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("passages", Integer, nullable=False),
+    Column("removals", Integer, nullable=False, server_default="0"),  # rises when sources are taken out of it
     sqlite_autoincrement=True,
 )
 
@@ -238,4 +307,10 @@ index_sources = Table(
     Column("complete", Boolean, nullable=False, server_default="0", index=True),
     Column("revision", Integer, nullable=False, server_default="0"),  # rises when the source is changed
     Column("tools", Text, nullable=False, server_default="{}"),  # the names of the calls that it answers, as JSON
+    Column("claimed", Float, nullable=False, server_default="0"),  # when a process took it on, so that no other does
 )
+
+# The foreign keys say how the tables join. SQLite does not enforce them, and on PostgreSQL each would cost a query.
+for table in metadata.tables.values():
+    for key in table.foreign_key_constraints:
+        key.ddl_if(dialect="sqlite")

@@ -47,7 +47,7 @@ class Selection:
         query = select(table.c.id)
         if self.project:
             places, ending = (table.c.repository, table.c.project), os.sep + self.project
-            endings = (func.substr(place, -len(ending)) == ending for place in places)
+            endings = (func.substr(place, func.length(place) - len(ending) + 1) == ending for place in places)
             query = query.where(or_(*(place == self.project for place in places), *endings))
         if self.agent:
             query = query.where(func.lower(func.coalesce(func.nullif(table.c.agent, ""), table.c.wire)) == self.agent)

@@ -6,29 +6,26 @@ from math import inf
 from typing import Literal, NamedTuple
 
 from msgspec import structs
-from sqlalchemy import ColumnElement, bindparam, func, literal, select, true
+from sqlalchemy import ColumnElement, func, literal, select, true
 
 from bili_mitm.accounting.bills import Bill, Kind
 from bili_mitm.archive.database import Database
 from bili_mitm.archive.schema import FORGOTTEN, branches, spending
 from bili_mitm.archive.selection import Selection
-from bili_mitm.archive.sqlite import greatest, insert
 
 ALL = Selection()
 PEAK = "peak_tokens"
 FIGURES = [spending.c[name] for name in Bill.__struct_fields__]
 
-# It rises even when the clock is set back, since it says which spending is the latest.
-_AFTER_LAST = select(func.coalesce(func.max(spending.c.updated), 0) + 0.001).scalar_subquery()
-_INSERT = insert(spending).values(updated=greatest(bindparam("now"), _AFTER_LAST))
-_ADD = _INSERT.on_conflict_do_update(
-    index_elements=spending.primary_key,
-    set_={
-        old: greatest(old, _INSERT.excluded[PEAK]) if old.name == PEAK else old + _INSERT.excluded[old.name]
-        for old in FIGURES
-    }
-    | {spending.c.updated: _INSERT.excluded.updated},
-)
+_NAMES = Bill.__struct_fields__
+_SUMS = [f"{name} = spending.{name} + excluded.{name}" for name in _NAMES if name != PEAK]
+# `updated` rises even when the clock is set back, since it says which spending is the latest.
+_ADD = f"""
+INSERT INTO spending (conversation, day, provider, model, kind, updated, {", ".join(_NAMES)})
+VALUES (?, ?, ?, ?, ?, greatest(?, (SELECT coalesce(max(updated), 0) + 0.001 FROM spending)){", ?" * len(_NAMES)})
+ON CONFLICT (conversation, day, provider, model, kind) DO UPDATE SET updated = excluded.updated,
+{PEAK} = greatest(spending.{PEAK}, excluded.{PEAK}), {", ".join(_SUMS)}
+"""
 
 
 class Total(NamedTuple):
@@ -44,14 +41,14 @@ type By = Literal["day", "conversation"]
 
 class Spending:
     def __init__(self, database: Database) -> None:
-        self.run, self._writing = database.connection.execute, database.writing
+        self.run, self._rows, self._writing = database.run, database.rows, database.writing
 
     def add(self, conversation: str, provider: str, model: str, bills: Mapping[Kind, Bill]) -> None:
         """The day is the user's local one."""
-        place = {"conversation": conversation, "provider": provider, "model": model, "day": _day(time.time())}
-        rows = [place | {"kind": kind, "now": time.time()} | structs.asdict(bill) for kind, bill in bills.items()]
+        now = time.time()
         with self._writing():  # which refuses an archive that a newer bili has migrated
-            self.run(_ADD, rows)
+            for kind, bill in bills.items():
+                self._rows(_ADD, (conversation, _day(now), provider, model, kind, now, *structs.astuple(bill)))
 
     def newest(self, by: By, limit: int, selection: Selection, *, only_living: bool = False) -> list[str]:
         """The days, or the conversations, with the latest spending. That of a forgotten one is kept too."""
@@ -74,7 +71,7 @@ class Spending:
         groups = [key, spending.c.provider, spending.c.model, spending.c.kind]
         figures = [func.max(figure) if figure.name == PEAK else func.sum(figure) for figure in FIGURES]
         query = select(*groups, *figures).where(key.in_(keys) if by else true(), *_conditions(selection))
-        for row in self.run(query.group_by(*groups)):
+        for row in self.run(query.group_by(*groups[not by :])):
             yield Total(row[0], row.provider, row.model, Kind(row.kind), Bill(*row[len(groups) :]))
 
 

@@ -12,9 +12,8 @@ from msgspec import Struct, structs
 from sqlalchemy import ColumnElement, Row, case, func, select
 
 from bili_mitm.archive.database import Database, expand, shrink
-from bili_mitm.archive.schema import FORGOTTEN, branches, conversations, delegations, entries, originals
+from bili_mitm.archive.schema import FORGOTTEN, branches, conversations, entries, originals
 from bili_mitm.archive.schema import NO_LIMIT as NO_LIMIT
-from bili_mitm.archive.sqlite import insert, upsert
 from bili_mitm.items import Item, Outline
 from bili_mitm.projects import repository_of
 from bili_mitm.wires import WIRES
@@ -60,6 +59,16 @@ class About(Struct, frozen=True, rename={"session_id": "hint", "parent_session_i
     title: str
 
 
+_ADD_CONVERSATION = """
+INSERT INTO conversations
+(id, wire, session_id, parent_session_id, agent, project, title, last_ref, last_block, repository, log) VALUES
+(:id, :wire, :session_id, :parent_session_id, :agent, :project, :title, :last_ref, :last_block, :repository, :log)
+ON CONFLICT DO NOTHING RETURNING id
+"""
+_ADD_DELEGATION = """
+INSERT INTO delegations (subagent, ref, parent, "after") VALUES (?, ?, ?, ?)
+ON CONFLICT (subagent, ref) DO UPDATE SET parent = excluded.parent, "after" = excluded."after"
+"""
 _ADD_BRANCH = """
 INSERT INTO branches (conversation, parent, fork_ref, shared, side, updated, started, sequence, tip, clock)
 VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, 0) RETURNING id
@@ -78,14 +87,14 @@ _BRANCHES = select(branches, conversations.c.session_id, conversations.c.wire).j
 _LINEAGE = """
 WITH RECURSIVE lineage(branch, reach) AS (
     VALUES (?, ?) UNION ALL
-    SELECT parent, min(reach, fork_ref) FROM lineage JOIN branches ON id = branch WHERE parent IS NOT NULL
+    SELECT parent, least(reach, fork_ref) FROM lineage JOIN branches ON id = branch WHERE parent IS NOT NULL
 ) SELECT branch, reach FROM lineage
 """
 
 
 class Store:
     def __init__(self, database: Database) -> None:
-        self.database, self.run, self._rows = database, database.connection.execute, database.rows
+        self.database, self.run, self._rows = database, database.run, database.rows
 
     def add_conversation(self, about: About, parent: str | None = None, last_ref: int = 0, log: str = "") -> str:
         """A fork numbers its items and blocks on from where it left its parent."""
@@ -94,7 +103,7 @@ class Store:
         known = self.database.denylist.clean(structs.asdict(about) | more)
         while True:
             row = known | {"id": secrets.token_hex(4), "last_ref": last_ref, "last_block": last_block}
-            if self.run(insert(conversations).on_conflict_do_nothing(), row).rowcount:
+            if self._rows(_ADD_CONVERSATION, row):
                 return str(row["id"])
 
     def about(self, conversation: str) -> About:
@@ -124,8 +133,7 @@ class Store:
 
     def owners(self, of: Iterable[int]) -> dict[int, str]:
         """The conversation of each of these branches."""
-        query = "SELECT id, conversation FROM branches WHERE id IN (SELECT value FROM json_each(?))"
-        return dict(self._rows(query, (json.dumps(list(of)),)))
+        return dict(self._rows("SELECT id, conversation FROM branches WHERE id IN ?", (list(of),)))
 
     def next_block(self, conversation: str) -> int:
         [(last,)] = self._rows("SELECT last_block FROM conversations WHERE id = ?", (conversation,))
@@ -197,7 +205,7 @@ class Store:
             self._rows(_ADD_ENTRY, (branch, at, e.ref, e.key, e.chain, e.original, e.tokens, e.rounds, *moment, echo))
 
     def add_delegation(self, subagent: str, ref: int, parent: int, after: int) -> None:
-        self.run(upsert(delegations), {"subagent": subagent, "ref": ref, "parent": parent, "after": after})
+        self._rows(_ADD_DELEGATION, (subagent, ref, parent, after))
 
     def last_ref(self, branch: int) -> int:
         """Of the last item that the client has sent."""

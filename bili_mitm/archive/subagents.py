@@ -5,18 +5,16 @@ that is prompted again is reached up to the first of its prompts that came from 
 reaches only what its parent's subagents had done by the fork point.
 """
 
-import json
 from itertools import groupby, takewhile
 
 from bili_mitm.archive.database import Database
 from bili_mitm.archive.store import NO_LIMIT, Lineage, Store
 
-_AMONG = "IN (SELECT value FROM json_each(?))"
-_DELEGATIONS = f"""
+_DELEGATIONS = """
 SELECT subagent, ref, parent, "after" FROM delegations
-WHERE subagent IN (SELECT subagent FROM delegations WHERE parent {_AMONG}) ORDER BY subagent, ref
+WHERE subagent IN (SELECT subagent FROM delegations WHERE parent IN ?) ORDER BY subagent, ref
 """
-_BRANCHES = f"SELECT id, conversation, started FROM branches WHERE id {_AMONG}"
+_BRANCHES = "SELECT id, conversation, started FROM branches WHERE id IN ?"
 _NEXT_SEQUENCE = "SELECT sequence FROM entries WHERE branch = ? AND ref > ? ORDER BY position LIMIT 1"
 _HEAD = """
 SELECT id FROM branches WHERE conversation = ? AND NOT side AND started < ?
@@ -34,7 +32,7 @@ def subagents(database: Database, lineage: Lineage) -> dict[str, Lineage]:
     waiting, seen = [(lineage, NO_LIMIT)], set[str]()
     for parents, until in waiting:
         reaches = dict(parents)
-        if not (delegations := database.rows(_DELEGATIONS, (json.dumps(list(reaches)),))):
+        if not (delegations := database.rows(_DELEGATIONS, (list(reaches),))):
             continue
         seen.update(Store(database).owners(reaches).values())
         cutoffs = _fork_points(database, parents)
@@ -56,7 +54,7 @@ def started_by(database: Database, conversation: str) -> list[str]:
     """Every subagent that the conversation has prompted, at any depth, those of abandoned turns included."""
     query = """
     WITH RECURSIVE family(id) AS (
-        VALUES (:root) UNION
+        SELECT id FROM conversations WHERE id = :root UNION
         SELECT subagent FROM family JOIN branches ON conversation = family.id JOIN delegations
         ON delegations.parent = branches.id
     ) SELECT id FROM family WHERE id != :root
@@ -66,7 +64,7 @@ def started_by(database: Database, conversation: str) -> list[str]:
 
 def _fork_points(database: Database, lineage: Lineage) -> dict[int, int]:
     """For each branch, the sequence at which its conversation went on without the lineage."""
-    rows = {row[0]: row[1:] for row in database.rows(_BRANCHES, (json.dumps(list(dict(lineage))),))}
+    rows = {row[0]: row[1:] for row in database.rows(_BRANCHES, (list(dict(lineage)),))}
     cutoffs: dict[int, int] = {}
     cutoff, child = NO_LIMIT, None
     for _, group in groupby(lineage, lambda step: rows[step[0]][0]):

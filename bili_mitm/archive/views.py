@@ -8,12 +8,16 @@ from sqlalchemy import Row, delete, insert, select, update
 
 from bili_mitm.archive.database import Database, pack, unpack, zstd
 from bili_mitm.archive.schema import blocks, branches, continuations, conversations, handoffs, layouts, orders, rounds
-from bili_mitm.archive.sqlite import among, greatest, upsert
+from bili_mitm.archive.sql import among, greatest
 from bili_mitm.archive.store import NO_LIMIT, Lineage, Store
 from bili_mitm.folding.layout import Block, Layout
 
 RECENT_HANDOFFS = 200
 UNREADABLE = (zstd.ZstdError, DecodeError)  # what unpacking a damaged row raises
+_ADD_CONTINUATION = """
+INSERT INTO continuations (first, last, conversation, data) VALUES (?, ?, ?, ?)
+ON CONFLICT (first) DO UPDATE SET last = excluded.last, conversation = excluded.conversation, data = excluded.data
+"""
 
 
 class StoredLayout(Struct):
@@ -24,7 +28,7 @@ class StoredLayout(Struct):
 class Views:
     def __init__(self, database: Database, store: Store) -> None:
         self.database, self.store = database, store
-        self.run, self._rows = database.connection.execute, database.rows
+        self.run, self._rows = database.run, database.rows
 
     def add_layout(self, branch: int, conversation: str, length: int, layout: Layout, ids: dict[int, int]) -> None:
         """`ids` maps the numbers of blocks that are stored already to their rows, and gains the new ones."""
@@ -99,8 +103,7 @@ class Views:
         return self._originals(self.run(select(rounds.c.data).where(rounds.c.id == row)).scalar_one())
 
     def add_continuation(self, conversation: str, first: str, last: str, owed: list[int]) -> None:
-        row = {"conversation": conversation, "first": first, "last": last, "data": pack(owed)}
-        self.run(upsert(continuations), row)
+        self._rows(_ADD_CONTINUATION, (first, last, conversation, pack(owed)))
 
     def continuation(self, first: str) -> tuple[str, list[bytes]] | None:
         row = self.run(select(continuations).where(continuations.c.first == first)).first()
@@ -112,7 +115,8 @@ class Views:
     def place_order(self, conversation: str, instructions: str) -> None:
         with self.database.writing():
             instructions = self.database.denylist.clean(instructions)
-            self.run(upsert(orders), {"conversation": conversation, "instructions": instructions})
+            self.drop_order(conversation)
+            self.run(insert(orders), {"conversation": conversation, "instructions": instructions})
 
     def order(self, conversation: str) -> tuple[int, str] | None:
         """Its id and instructions."""

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from bili_mitm import paths
-from bili_mitm.archive import Archive, reserve
+from bili_mitm.archive import Archive
+from bili_mitm.archive.sqlite import reserve
 from bili_mitm.cli import consent, progress, terminal
 from bili_mitm.cli.reports import chosen
 from bili_mitm.errors import BiliError

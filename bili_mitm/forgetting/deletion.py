@@ -10,9 +10,10 @@ from contextlib import contextmanager
 from sqlalchemy import delete, or_, select, update
 from sqlalchemy.exc import DBAPIError
 
-from bili_mitm.archive import Archive, schema, space, sqlite
+from bili_mitm.archive import Archive, schema
 from bili_mitm.archive.schema import FORGOTTEN, attachments, branches, conversations, delegations, entries, layouts
-from bili_mitm.archive.sqlite import among
+from bili_mitm.archive.sql import among, least
+from bili_mitm.archive.sqlite import pragmas, space
 from bili_mitm.errors import ArchiveError
 from bili_mitm.forgetting import garbage, tombstones
 from bili_mitm.forgetting.plans import Plan
@@ -100,7 +101,7 @@ def _leave_remnant(archive: Archive, branch: int, reach: int) -> None:
     run = archive.store.run
     run(delete(entries).where(entries.c.branch == branch, entries.c.ref > reach))
     history = archive.store.history(branch)
-    tip, shared = history[-1].chain if history else 0, sqlite.least(branches.c.shared, len(history))
+    tip, shared = history[-1].chain if history else 0, least(branches.c.shared, len(history))
     run(update(branches).where(branches.c.id == branch).values(tip=tip, shared=shared, updated=FORGOTTEN))
     run(delete(layouts).where(layouts.c.branch == branch, layouts.c.length > len(history)))
 
@@ -110,7 +111,7 @@ def _finish(archive: Archive) -> None:
         try:
             garbage.collect(archive)
         except DBAPIError as error:
-            if not sqlite.is_full(error):
+            if not pragmas.is_full(error):
                 raise
             for _ in archive.index.discard():  # it is half of the file, and can be built again
                 archive.database.give_way()

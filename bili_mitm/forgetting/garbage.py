@@ -9,10 +9,11 @@ from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Table, delete, exists, or_, select, update
 
-from bili_mitm.archive import Archive, reserve, space
+from bili_mitm.archive import Archive
 from bili_mitm.archive.database import unpack
 from bili_mitm.archive.schema import FORGOTTEN, blocks, branches, conversations, entries, layouts, rounds, samples
-from bili_mitm.archive.sqlite import among
+from bili_mitm.archive.sql import among
+from bili_mitm.archive.sqlite import reserve, space
 from bili_mitm.archive.views import StoredLayout
 from bili_mitm.forgetting import mentions
 from bili_mitm.forgetting.originals import Originals

@@ -18,7 +18,7 @@ from bili_mitm.archive import Archive, schema
 from bili_mitm.archive.database import pack, unpack
 from bili_mitm.archive.denylist import longest_stretch, with_json_strings, with_strings
 from bili_mitm.archive.schema import blocks, branches, conversations, entries, handoffs, layouts, orders, originals
-from bili_mitm.archive.sqlite import among
+from bili_mitm.archive.sql import among
 from bili_mitm.archive.views import StoredLayout
 from bili_mitm.folding.layout import Block
 from bili_mitm.forgetting import deletion

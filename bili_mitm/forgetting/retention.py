@@ -16,10 +16,11 @@ from subprocess import DEVNULL, PIPE, STDOUT
 import msgspec
 from sqlalchemy import func, select
 
-from bili_mitm.archive import Archive, reserve, space
-from bili_mitm.archive.database import FILE
+from bili_mitm.archive import Archive
 from bili_mitm.archive.schema import FORGOTTEN, branches, entries
-from bili_mitm.archive.sqlite import among
+from bili_mitm.archive.sql import among
+from bili_mitm.archive.sqlite import reserve, space
+from bili_mitm.archive.sqlite.database import FILE
 from bili_mitm.config import Retention
 from bili_mitm.errors import BiliError
 from bili_mitm.forgetting import deletion, plans

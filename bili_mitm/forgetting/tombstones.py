@@ -12,7 +12,7 @@ from sqlalchemy import select
 
 from bili_mitm.archive import Archive
 from bili_mitm.archive.schema import conversations
-from bili_mitm.archive.sqlite import among
+from bili_mitm.archive.sql import among
 
 
 def file_of(archive: Archive) -> Path:

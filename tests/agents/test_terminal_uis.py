@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
-from bili_mitm.archive.database import FILE
+from bili_mitm.archive.sqlite.database import FILE
 from bili_mitm.simulator import Reply, Simulator
 from tests.agents import dialects
 from tests.agents.harness import WINDOW, Agent

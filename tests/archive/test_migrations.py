@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from bili_mitm.archive import Archive, migrations, schema
-from bili_mitm.archive.database import FILE, expand
+from bili_mitm.archive.database import expand
+from bili_mitm.archive.sqlite.database import FILE
 from bili_mitm.archive.store import NO_LIMIT
 from bili_mitm.errors import ArchiveError
 from tests.clients import WIRES, fact

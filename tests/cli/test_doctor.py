@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from bili_mitm.archive import Archive, reserve
+from bili_mitm.archive import Archive
+from bili_mitm.archive.sqlite import reserve
 from bili_mitm.cli.doctor import agents, storage
 from launchers import AGENTS
 

@@ -6,7 +6,6 @@ import uuid
 from dataclasses import replace
 
 from bili_mitm import unpack_capsule
-from bili_mitm.archive import Archive
 from bili_mitm.archive.bundle import gather
 from bili_mitm.config import Config
 from bili_mitm.engine import events
@@ -17,12 +16,13 @@ from bili_mitm.models import counting
 from bili_mitm.tools.scope import ToolError
 from bili_mitm.wires import wire_for
 from bili_mitm.wires.base import Purpose
+from tests.postgres import archive_at
 
 
 class Rig:
     def __init__(self, folder, config=None):
         self.folder, self.config = folder, config or Config()
-        self.engine = Engine(Archive(folder), counting.Counter())
+        self.engine = Engine(archive_at(folder), counting.Counter())
 
     @property
     def archive(self):
@@ -30,7 +30,7 @@ class Rig:
 
     def restart(self):
         self.archive.close()
-        self.engine = Engine(Archive(self.folder), counting.Counter())
+        self.engine = Engine(archive_at(self.folder), counting.Counter())
 
     def count(self, table):
         return self.archive.database.rows(f"SELECT count(*) FROM {table}")[0][0]

@@ -3,10 +3,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from bili_mitm.archive import Archive, database, reserve
+from bili_mitm.archive import Archive
+from bili_mitm.archive.sqlite import database, reserve
 from bili_mitm.engine.pipeline import Engine
 from bili_mitm.models import counting
 from tests.engine.rig import Rig
+from tests.postgres import archive_at
 
 
 @pytest.fixture(scope="session")
@@ -22,7 +24,7 @@ def new_engine(tmp_path, empty_archive):
     shutil.copy(empty_archive / database.FILE, tmp_path)
     (tmp_path / reserve.FILE).hardlink_to(empty_archive / reserve.FILE)
     with ExitStack() as stack:
-        yield lambda: Engine(stack.enter_context(Archive(tmp_path)), counting.Counter())
+        yield lambda: Engine(stack.enter_context(archive_at(tmp_path)), counting.Counter())
 
 
 @pytest.fixture

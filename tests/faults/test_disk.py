@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy.exc import OperationalError
 
 from bili_mitm.archive import Archive, schema
-from bili_mitm.archive.database import FILE
+from bili_mitm.archive.sqlite.database import FILE
 from bili_mitm.simulator import Reply
 from tests.clients import Anthropic, fact
 from tests.scene import Bili, Scene, blocks_in, call, read

@@ -4,7 +4,8 @@ import sqlite3
 from contextlib import closing
 
 from bili_mitm.archive import Archive
-from bili_mitm.archive.database import FILE, expand
+from bili_mitm.archive.database import expand
+from bili_mitm.archive.sqlite.database import FILE
 
 SECRET = "zyqvoxhjkw"  # shares no opening with another token, so the index holds it whole
 

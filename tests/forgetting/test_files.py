@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from bili_mitm.archive import Archive, database, space, sqlite, wiping
+from bili_mitm.archive import Archive
+from bili_mitm.archive.sqlite import database, pragmas, space, wiping
 from bili_mitm.cli.doctor import storage
 from bili_mitm.forgetting import deletion, plans
 from bili_mitm.search.finder import Search
@@ -47,7 +48,8 @@ def test_no_copy_of_a_deleted_row_is_left_and_no_other_row_is_harmed_while_anoth
         sql, rows = archive.database.rows, [row(chance.randrange(5)) for _ in range(6000)]
         with archive.writing():
             sql("CREATE TABLE t (owner, data)")
-            archive.database.sql("INSERT INTO t VALUES (?, ?)", rows)
+            for values in rows:
+                archive.database.rows("INSERT INTO t VALUES (?, ?)", values)
         for owner in range(4):
             sql("DELETE FROM t WHERE owner = ?", (owner,))
         sql("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -87,7 +89,7 @@ def test_a_reader_that_never_ends_is_named_and_the_next_prune_finishes(tmp_path,
 def test_an_archive_of_format_1_learns_to_shrink_when_it_is_first_opened(tmp_path):
     with Archive(restore(1, tmp_path)) as archive:
         size = archive.path.stat().st_size
-        assert sqlite.shrinks_in_steps(archive.database.rows)
+        assert pragmas.shrinks_in_steps(archive.database.rows)
 
         deletion.carry_out(archive, lambda: plans.pruning(archive, math.inf))
 

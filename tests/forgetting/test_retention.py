@@ -7,7 +7,8 @@ from hashlib import sha256
 
 import pytest
 
-from bili_mitm.archive import Archive, space
+from bili_mitm.archive import Archive
+from bili_mitm.archive.sqlite import space
 from bili_mitm.archive.store import About, Entry
 from bili_mitm.config import Retention
 from bili_mitm.forgetting.retention import InUse, prune

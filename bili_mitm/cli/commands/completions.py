@@ -12,7 +12,8 @@ UNSAFE = re.compile(r"[^\w.,/-]+")
 def conversations(incomplete: str) -> list[tuple[str, str]]:
     """The newest, each with its first prompt."""
     from bili_mitm import paths
-    from bili_mitm.archive import Archive, database
+    from bili_mitm.archive import Archive
+    from bili_mitm.archive.sqlite import database
 
     try:
         if not (paths.data_dir() / database.FILE).exists():

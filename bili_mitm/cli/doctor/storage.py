@@ -11,7 +11,8 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from bili_mitm import config, paths
-from bili_mitm.archive import damage, database, inspection, schema
+from bili_mitm.archive import schema
+from bili_mitm.archive.sqlite import damage, database, inspection
 from bili_mitm.cli.doctor.findings import Finding, Level
 from bili_mitm.config.notices import notices
 from bili_mitm.errors import BiliError, ConfigError

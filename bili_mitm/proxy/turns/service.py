@@ -21,7 +21,8 @@ from bili_mitm.accounting import quota, stats
 from bili_mitm.accounting.accounts import Account
 from bili_mitm.accounting.bills import Kind
 from bili_mitm.accounting.prices import provider_of
-from bili_mitm.archive import Archive, space
+from bili_mitm.archive import Archive
+from bili_mitm.archive.sqlite import space
 from bili_mitm.config import Config
 from bili_mitm.conversations import recall
 from bili_mitm.daemon.launch import Tally

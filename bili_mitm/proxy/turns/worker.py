@@ -12,8 +12,8 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from bili_mitm.archive import Archive
-from bili_mitm.archive.damage import DamagedArchive
 from bili_mitm.archive.database import WAIT_SECONDS
+from bili_mitm.archive.sqlite.damage import DamagedArchive
 from bili_mitm.engine.pipeline import Engine
 from bili_mitm.models import counting
 

@@ -12,6 +12,7 @@ import uuid
 
 import httpx
 
+from tests import postgres
 from tests.proxy.transport.servers import PATIENCE
 
 FOREGROUND = """
@@ -31,7 +32,9 @@ def eventually(condition):
 
 
 def scratch_environment(folder, **more):
-    return {"PATH": os.environ["PATH"], "HOME": str(folder), **more}
+    is_given = "BILI_DATABASE_URL" in more or "BILI_DATA_DIR" not in more
+    database = {} if is_given else postgres.environment_of(more["BILI_DATA_DIR"])
+    return {"PATH": os.environ["PATH"], "HOME": str(folder), **database, **more}
 
 
 class Proxy:

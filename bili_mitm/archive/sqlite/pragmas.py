@@ -1,31 +1,15 @@
-"""SQLite's dialect: the statements and pragmas that another database would spell differently, or not need."""
+"""SQLite's pragmas: how the file is set up, checkpointed, measured and checked."""
 
-import json
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Insert, Table, func, select
-from sqlalchemy.dialects.sqlite import insert as insert  # the one that has `on_conflict_do_nothing` and `_do_update`
 from sqlalchemy.exc import DBAPIError
 
 type Rows = Callable[[str], list[Any]]
 """Runs a statement on a connection, and returns its rows."""
 
-BEGIN_WRITING = "BEGIN IMMEDIATE"
 INCREMENTAL = 2  # as a value of auto_vacuum
-
-greatest, least = func.max, func.min
-
-
-def upsert(table: Table) -> Insert:
-    """An insert that replaces the row with the same unique key."""
-    return insert(table).prefix_with("OR REPLACE")
-
-
-def among(column: ColumnElement[Any], values: Iterable[object]) -> ColumnElement[bool]:
-    """`IN` with any number of values. They go as one parameter, since SQLite limits the number of those."""
-    return column.in_(select(func.json_each(json.dumps(list(values))).table_valued("value")))
 
 
 def is_full(error: DBAPIError) -> bool:

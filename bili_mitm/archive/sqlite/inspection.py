@@ -5,7 +5,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bili_mitm.archive import fulltext, schema, sqlite
+from bili_mitm.archive import fulltext, schema
+from bili_mitm.archive.sqlite import pragmas
 
 
 class Inspection(NamedTuple):
@@ -24,10 +25,10 @@ def inspect(path: Path, *, whole: bool) -> Inspection:
         def rows(statement: str) -> list[Any]:
             return connection.execute(statement).fetchall()
 
-        version = sqlite.schema_version(rows)
+        version = pragmas.schema_version(rows)
         broken = fulltext.broken_shards(connection) if whole and version == schema.VERSION else []
         parts = [*schema.metadata.tables] if broken else [None]  # a broken shard can stop the check of the whole file
-        if whole and not all(sqlite.pages_are_sound(rows, part) for part in parts):
+        if whole and not all(pragmas.pages_are_sound(rows, part) for part in parts):
             fault = sqlite3.DatabaseError("database disk image is malformed")
             fault.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
             raise fault

@@ -18,8 +18,8 @@ from functools import cache
 from itertools import batched
 from pathlib import Path
 
-from bili_mitm.archive import sqlite
-from bili_mitm.archive.database import Database
+from bili_mitm.archive.sqlite import pragmas
+from bili_mitm.archive.sqlite.database import SqliteDatabase
 
 BATCH = 300  # pages, which take about 5 ms
 B_TREE = (1, 5)  # in the pointer map: a root page, and any other page of a b-tree
@@ -28,22 +28,22 @@ RESERVED_AT = 20  # the header's count of bytes that are reserved at the end of 
 LOCK_BYTE = 2**30  # the page that holds this offset is never used
 
 
-def wipe(database: Database) -> None:
+def wipe(database: SqliteDatabase) -> None:
     """The file must have a pointer map, as it does with `auto_vacuum`. Raises TimeoutError if a reader never ends."""
-    database.retry(lambda: sqlite.checkpoint(database.rows))
-    layout = sqlite.pages(database.rows)
+    database.retry(lambda: pragmas.checkpoint(database.rows))
+    layout = pragmas.pages(database.rows)
     file = PageFile(database.path, layout.size)
     stale = [page for page in range(2, layout.total + 1) if file.stale_region(page)]
     # A connection cannot checkpoint inside its own transaction.
-    with closing(Database(database.path.parent)) as checkpointer:
+    with closing(SqliteDatabase(database.path.parent)) as checkpointer:
         if database.moved():  # its lock says nothing about the file that has taken its place
             raise FileNotFoundError("it has just been replaced")
 
         def zero(pages: tuple[int, ...]) -> bool:
             with database.writing():
-                if settled := sqlite.checkpoint(checkpointer.rows):
+                if settled := pragmas.checkpoint(checkpointer.rows):
                     file.zero(pages)
-                    sqlite.set_schema_version(database.rows, sqlite.schema_version(database.rows))
+                    pragmas.set_schema_version(database.rows, pragmas.schema_version(database.rows))
             database.give_way()
             return settled
 

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from bili_mitm.archive import reserve, sqlite, wiping
-from bili_mitm.archive.database import FILE, Database
+from bili_mitm.archive.sqlite import pragmas, reserve, wiping
+from bili_mitm.archive.sqlite.database import FILE, SqliteDatabase
 
 LOCK_FILE = f"{FILE}-deleting"
 PAGES_A_STEP = 100
@@ -28,7 +28,7 @@ class Deleting:
 
 
 @contextmanager
-def deleting(database: Database) -> Iterator[Deleting]:
+def deleting(database: SqliteDatabase) -> Iterator[Deleting]:
     descriptor = os.open(database.path.with_name(LOCK_FILE), os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -38,7 +38,7 @@ def deleting(database: Database) -> Iterator[Deleting]:
         os.close(descriptor)
 
 
-def is_deleting(database: Database) -> bool:
+def is_deleting(database: SqliteDatabase) -> bool:
     """Whether some process has the right to delete just now."""
     try:
         with database.path.with_name(LOCK_FILE).open("rb") as lock:
@@ -48,30 +48,30 @@ def is_deleting(database: Database) -> bool:
     return False
 
 
-def used_bytes(database: Database) -> int:
-    return sqlite.pages(database.rows).used_bytes
+def used_bytes(database: SqliteDatabase) -> int:
+    return pragmas.pages(database.rows).used_bytes
 
 
-def shrink(database: Database) -> None:
+def shrink(database: SqliteDatabase) -> None:
     """Cut the free pages off the file, if it is one that can lose them a few at a time."""
-    if sqlite.shrinks_in_steps(database.rows):
-        free = sqlite.pages(database.rows).free
-        database.in_steps(range(free), lambda _: sqlite.release_page(database.rows), most=PAGES_A_STEP)
+    if pragmas.shrinks_in_steps(database.rows):
+        free = pragmas.pages(database.rows).free
+        database.in_steps(range(free), lambda _: pragmas.release_page(database.rows), most=PAGES_A_STEP)
 
 
-def clear(database: Database) -> None:
+def clear(database: SqliteDatabase) -> None:
     """Leave no byte of a deleted row in any file. Raises TimeoutError if another program never stops reading."""
-    if sqlite.shrinks_in_steps(database.rows):
+    if pragmas.shrinks_in_steps(database.rows):
         shrink(database)
         wiping.wipe(database)
     else:
-        sqlite.rewrite(database.rows)
+        pragmas.rewrite(database.rows)
     database.retry(_empty_log, database)
     reserve.keep(database.path.parent)
 
 
-def _empty_log(database: Database) -> bool:
+def _empty_log(database: SqliteDatabase) -> bool:
     """Emptying keeps writers out, so most of the log is copied first."""
-    sqlite.checkpoint(database.rows)
+    pragmas.checkpoint(database.rows)
     with database.waiting(READERS_SECONDS):
-        return sqlite.checkpoint(database.rows, truncate=True)
+        return pragmas.checkpoint(database.rows, truncate=True)

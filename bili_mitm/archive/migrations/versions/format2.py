@@ -14,7 +14,6 @@ from operator import getitem
 from typing import Any
 
 from msgspec import Struct, structs
-from sqlalchemy import Connection
 
 from bili_mitm import printable
 from bili_mitm.archive import fulltext
@@ -27,6 +26,8 @@ from bili_mitm.wires import WIRES, rawjson
 
 type Rows = Callable[[str, Sequence[object]], list[Any]]
 """Runs a statement with its parameters."""
+
+revision, down_revision = "2", "1"
 
 SMALL_TALK_REPLIES, SMALL_TALK_ITEMS = 2, 32  # so many, with no call among them, may open any two conversations
 TABLES = """
@@ -81,7 +82,7 @@ UPDATE branches SET (started, sequence) = (
 
 # A subagent belonged to the first conversation that went by its parent's id, a launched agent's before any other.
 SUBAGENTS = """
-WITH chosen AS (SELECT * FROM conversations WHERE id IN (SELECT value FROM json_each(?)))
+WITH chosen AS (SELECT * FROM conversations WHERE id IN ?)
 SELECT sub.id, parent.id, (SELECT min(started) FROM branches WHERE conversation = sub.id)
 FROM chosen AS sub JOIN chosen AS parent ON parent.id = (
     SELECT conversation FROM chosen JOIN branches ON conversation = chosen.id
@@ -121,15 +122,15 @@ JOIN branches AS side ON side.id = (
 """
 
 
-def migrate(connection: Connection) -> None:
-    def rows(statement: str, parameters: Sequence[object]) -> list[Any]:
-        result = connection.exec_driver_sql(statement, tuple(parameters))
-        return list(result) if result.returns_rows else []
+def upgrade() -> None:
+    """Format 1 was only ever a SQLite file."""
+    from alembic import context  # here, since a capsule's import needs `link_subagents` alone
 
+    rows = context.config.attributes["rows"]
     for statement in f"{TABLES};{SEQUENCES}".split(";"):
         rows(statement, ())
     for table in ("passages", "digests"):  # the index fills anew, by itself
-        fulltext.drop_table(connection.exec_driver_sql, table)
+        fulltext.drop_table(rows, table)
     link_subagents(rows, [conversation for (conversation,) in rows("SELECT id FROM conversations", ())])
     _date_digests(rows)
     _end_compacted_branches(rows)
@@ -141,9 +142,9 @@ def migrate(connection: Connection) -> None:
 
 def link_subagents(rows: Rows, conversations: Collection[str]) -> None:
     """Tie each subagent among these to the point that its parent had come to when it began."""
-    for subagent, parent, started in rows(SUBAGENTS, (json.dumps(list(conversations)),)):
+    for subagent, parent, started in rows(SUBAGENTS, (list(conversations),)):
         for branch, ref in rows(LATEST_ENTRY, (parent, started)):
-            rows("INSERT OR IGNORE INTO delegations VALUES (?, 0, ?, ?)", (subagent, branch, ref))
+            rows("INSERT INTO delegations VALUES (?, 0, ?, ?) ON CONFLICT DO NOTHING", (subagent, branch, ref))
 
 
 def _retitle(rows: Rows) -> None:

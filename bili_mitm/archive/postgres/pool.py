@@ -1,0 +1,204 @@
+"""The few connections to PostgreSQL that all of a process's tenants share, and whether the server is answering.
+
+A connection is lent for one statement or transaction. It then sees one tenant's schema and no other, which is the one
+place where tenants are kept apart.
+"""
+
+import logging
+import select
+import threading
+import time
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple
+
+import psycopg
+from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
+from sqlalchemy import Connection, create_engine
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.pool import NullPool
+
+from bili_mitm.archive.postgres.statements import ADAPTERS
+from bili_mitm.errors import ArchiveUnavailable, ConfigError
+
+log = logging.getLogger(__name__)
+SIZE = 8
+CONNECT_SECONDS = 2
+PROBE_SECONDS = 0.2
+LIFETIME_SECONDS = 600  # a server process keeps in memory a description of every table that it has used
+IDLE_SECONDS = 15  # in a transaction, after which the server takes the lock back from a proxy that is stuck
+DEFAULTS = {"connect_timeout": CONNECT_SECONDS, "keepalives_idle": 30, "application_name": "bili"}
+# The statements are simple, and a plan made while a table was small is kept while it grows.
+SETUP = "SET jit = off; SET enable_seqscan = off; SET client_min_messages = error"
+
+
+class Use(NamedTuple):
+    """What a connection is lent for."""
+
+    schema: str
+    lock_seconds: float
+    answer_seconds: float | None  # the longest wait for the server's answer
+    urgent: bool  # a request waits for it
+
+
+class TimedConnection(psycopg.Connection[Any]):
+    """The server's own timeouts are of no help when it is frozen, or the network drops what it sends."""
+
+    answer_seconds: float | None = CONNECT_SECONDS
+
+    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        return super().wait(gen, interval, timeout or self.answer_seconds)
+
+
+class Session:
+    """A connection, both as SQLAlchemy's and as the driver's."""
+
+    def __init__(self, connection: Connection, generation: int) -> None:
+        self.connection, self.generation, self.opened = connection, generation, time.monotonic()
+        self.driver: TimedConnection = connection.connection.driver_connection  # type: ignore[assignment]
+        self.cursor = psycopg.RawCursor(self.driver)
+        self.use: Use | None = None
+        self._incoming = select.poll()
+        self._incoming.register(self.driver.fileno(), select.POLLIN)
+
+    def set_up(self, use: Use) -> None:
+        # As with SQLite, a crash of the database may cost the last commits. The client's history brings them again.
+        settings = sql.SQL(
+            "SET search_path = {}; SET lock_timeout = {}; SET synchronous_commit = {};"
+            "SET idle_in_transaction_session_timeout = {}"
+        ).format(
+            sql.Identifier(use.schema),
+            max(1, int(use.lock_seconds * 1000)),
+            sql.SQL("off" if use.urgent else "DEFAULT"),
+            IDLE_SECONDS * 1000 if use.urgent else sql.SQL("DEFAULT"),
+        )
+        self.use, self.driver.answer_seconds = None, use.answer_seconds
+        self.cursor.execute(settings, prepare=False)
+        self.use = use
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether it is broken, or was given up in the middle of a statement."""
+        return self.driver.pgconn.transaction_status in (TransactionStatus.ACTIVE, TransactionStatus.UNKNOWN)
+
+    @property
+    def was_ended(self) -> bool:
+        """A server has nothing to say to an idle connection, except that it is closing it."""
+        return bool(self._incoming.poll(0))
+
+    def close(self) -> None:
+        self.driver.close()
+        self.connection.invalidate()
+
+
+class Pool:
+    def __init__(self, url: str) -> None:
+        try:
+            self._options: dict[str, Any] = DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "utf8"}
+        except (psycopg.Error, UnicodeError):  # its message may quote the password
+            raise ConfigError(
+                "BILI_DATABASE_URL is not a PostgreSQL URL. In a password, write %40 for @ and %25 for %."
+            ) from None
+        self.name = "/".join(str(self._options[key]) for key in ("host", "dbname") if key in self._options)
+        self.generation = 0  # rises with each lost connection, since the server may have lost commits too
+        self.failure = ""  # why the server is taken to be down, until it answers again
+        self._engine = create_engine(
+            "postgresql+psycopg://",
+            creator=self._connect,
+            poolclass=NullPool,
+            isolation_level="AUTOCOMMIT",
+            hide_parameters=True,
+            use_native_hstore=False,
+        )
+        self._idle: list[Session] = []
+        self._lock, self._free = threading.Lock(), threading.Semaphore(SIZE)
+
+    def _connect(self) -> TimedConnection:
+        driver = TimedConnection.connect(autocommit=True, context=ADAPTERS, prepare_threshold=2, **self._options)
+        driver.prepared_max = 400
+        # Behind a pooler, the next statement could run in a session that is set to another tenant's schema.
+        if driver.execute(f"SELECT pg_backend_pid(); {SETUP}").fetchone() != (driver.info.backend_pid,):
+            driver.close()
+            raise ConfigError("BILI_DATABASE_URL leads to a connection pooler. Give that of PostgreSQL itself.")
+        if (encoding := driver.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
+            driver.close()
+            raise ConfigError(f"the database {self.name} has the encoding {encoding}. Create one with UTF8.")
+        return driver
+
+    def check(self) -> None:
+        if failure := self.failure:
+            raise ArchiveUnavailable(f"cannot reach the database {self.name}: {failure}")
+
+    def take(self, use: Use) -> Session:
+        """Raises ArchiveUnavailable, and does so at once while the server is known to be down."""
+        self.check()
+        if not self._free.acquire(timeout=use.answer_seconds):
+            raise ArchiveUnavailable(f"all connections to the database {self.name} are busy")
+        session = None
+        try:
+            session = self._idle_session(use) or Session(self._engine.connect(), self.generation)
+            if session.use != use:
+                session.set_up(use)
+        except BaseException as error:
+            if session:
+                session.close()
+            self._free.release()
+            raise self.lose(error) if isinstance(error, psycopg.Error | DBAPIError) else error from None
+        return session
+
+    def _idle_session(self, use: Use) -> Session | None:
+        """One that was last used alike, if there is one: the server plans each statement anew for another schema."""
+        with self._lock:
+            while self._idle:
+                session = next((idle for idle in reversed(self._idle) if idle.use == use), self._idle[0])
+                self._idle.remove(session)
+                if session.generation == self.generation and session.was_ended:
+                    self.generation += 1
+                if session.generation == self.generation and time.monotonic() < session.opened + LIFETIME_SECONDS:
+                    return session
+                session.close()
+        return None
+
+    def give_back(self, session: Session) -> None:
+        if session.driver.pgconn.transaction_status == TransactionStatus.IDLE:
+            with self._lock:
+                self._idle.append(session)
+        else:
+            session.close()
+        self._free.release()
+
+    def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().close()
+
+    def lose(self, error: Exception) -> ArchiveUnavailable:
+        """Take the server to be down, until a probe in the background gets through. Returns the error to raise."""
+        failure = _reason(error)
+        with self._lock:
+            self.generation += 1
+            if not self.failure:
+                threading.Thread(target=self._probe, name="database probe", daemon=True).start()
+            self.failure = failure
+        return ArchiveUnavailable(f"cannot reach the database {self.name}: {failure}")
+
+    def _probe(self) -> None:
+        while True:
+            with suppress(psycopg.Error, ConfigError):
+                self._connect().close()
+                break
+            time.sleep(PROBE_SECONDS)
+        with self._lock:
+            self.failure = ""
+
+
+def _reason(error: Exception) -> str:
+    """The driver's first line, without the address that it begins with."""
+    return str(getattr(error, "orig", error)).partition("\n")[0].rpartition("failed: ")[2].strip()
+
+
+@cache
+def pool_for(url: str) -> Pool:
+    return Pool(url)

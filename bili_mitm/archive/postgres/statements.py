@@ -1,0 +1,93 @@
+"""PostgreSQL's spelling of the statements that are written once for both databases, and of the values in them."""
+
+import re
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+import psycopg
+from psycopg.abc import Buffer
+from psycopg.adapt import AdaptersMap, Dumper, Loader
+from psycopg.pq import Format
+from psycopg.types.numeric import Int8BinaryDumper, NumericBinaryLoader
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+
+from bili_mitm.archive.sql import Among, greatest, least
+
+_PARAMETER = re.compile(r"'[^']*'|(?P<list>\b(?P<not>NOT )?IN )?(?:\?|(?<!:):(?P<name>[a-z_]+))")
+_ESCAPE = "\uffff"  # PostgreSQL's text cannot hold NUL. Unicode sets this code point aside for such private uses.
+
+
+def translated(statement: str, parameters: Any) -> tuple[str, Any]:
+    statement = statement.replace("json_group_array(", "json_agg(")
+    if not parameters:
+        return statement, None
+    statement, names = _numbered(statement)
+    return statement, [parameters[name] for name in names] if isinstance(parameters, dict) else parameters
+
+
+@lru_cache(maxsize=1024)
+def _numbered(statement: str) -> tuple[str, list[str | int]]:
+    """The statement with $1, $2 and so on, and the name or position of the parameter for each."""
+    names: list[str | int] = []
+
+    def number(match: re.Match[str]) -> str:
+        if match[0].startswith("'"):
+            return match[0]
+        if (name := match["name"] or len(names)) not in names:
+            names.append(name)
+        place = f"${names.index(name) + 1}"
+        return f"!= ALL({place})" if match["not"] else f"= ANY({place})" if match["list"] else place
+
+    return _PARAMETER.sub(number, statement), names
+
+
+@compiles(Among, "postgresql")
+def _among(element: Among, compiler: SQLCompiler, **options: Any) -> str:
+    column, values = (compiler.process(clause, **options) for clause in element.clauses)
+    return f"({column} = ANY({values}))"
+
+
+@compiles(greatest, "postgresql")
+@compiles(least, "postgresql")
+def _extreme(element: greatest | least, compiler: SQLCompiler, **options: Any) -> str:
+    return f"{element.name}({compiler.process(element.clauses, **options)})"
+
+
+class _TextDumper(Dumper):
+    def dump(self, obj: str) -> bytes:
+        return obj.replace(_ESCAPE, f"{_ESCAPE}1").replace("\0", f"{_ESCAPE}0").encode()
+
+
+class _TextLoader(Loader):
+    def load(self, data: Buffer) -> str:
+        return str(data, "utf-8").replace(f"{_ESCAPE}0", "\0").replace(f"{_ESCAPE}1", _ESCAPE)
+
+
+class _BinaryTextLoader(_TextLoader):
+    format = Format.BINARY
+
+
+class _SumLoader(Loader):
+    """A sum of integers comes as `numeric`."""
+
+    def load(self, data: Buffer) -> int | float:
+        return _plain(Decimal(str(data, "ascii")))
+
+
+class _BinarySumLoader(NumericBinaryLoader):
+    def load(self, data: Buffer) -> Any:
+        return _plain(super().load(data))
+
+
+def _plain(number: Decimal) -> int | float:
+    return int(number) if number == number.to_integral_value() else float(number)
+
+
+ADAPTERS = AdaptersMap(psycopg.adapters)
+ADAPTERS.register_dumper(int, Int8BinaryDumper)  # by default each size of integer gets a prepared statement of its own
+ADAPTERS.register_dumper(str, _TextDumper)
+for _type, _loaders in {"text": (_TextLoader, _BinaryTextLoader), "numeric": (_SumLoader, _BinarySumLoader)}.items():
+    for _loader in _loaders:
+        ADAPTERS.register_loader(_type, _loader)

@@ -1,0 +1,50 @@
+"""Where each tenant's archive is: in a folder, or in a schema of the database that `BILI_DATABASE_URL` names.
+
+The tenants are the user who runs bili, and each token. No two share a file or a schema, so no query can cross.
+"""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bili_mitm import paths
+from bili_mitm.errors import ConfigError
+
+USER = ""  # the tenant that has no token's name
+TOKEN_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,31}")
+SCHEMES = ("postgresql://", "postgres://", "postgresql+psycopg://")
+
+
+@dataclass(frozen=True)
+class Schema:
+    """One tenant's part of a PostgreSQL database."""
+
+    url: str = field(repr=False)  # it may hold a password
+    tenant: str = USER
+
+    @property
+    def name(self) -> str:
+        return f"bili_{self.tenant}" if self.tenant else "bili"
+
+
+type Location = Path | Schema
+
+
+def database_url() -> str:
+    """Empty where the archives are SQLite files."""
+    url = os.environ.get("BILI_DATABASE_URL", "").strip()
+    if url and not url.startswith(SCHEMES):
+        raise ConfigError("BILI_DATABASE_URL must be like postgresql://USER:PASSWORD@HOST/DATABASE, or else unset.")
+    return url and f"postgresql://{url.partition('://')[2]}"
+
+
+def locate(tenant: str | None = None) -> Location:
+    """A tenant's archive. By default it is the one that commands work on: `BILI_TENANT`'s, or else the user's."""
+    if tenant is None:
+        tenant = os.environ.get("BILI_TENANT", USER).strip()
+    if tenant and not TOKEN_NAME.fullmatch(tenant):
+        raise ConfigError(f"no token has the name {tenant!r}. `bili token list` lists them.")
+    if url := database_url():
+        return Schema(url, tenant)
+    return paths.tokens_dir() / tenant if tenant else paths.data_dir()
