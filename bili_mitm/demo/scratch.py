@@ -19,6 +19,8 @@ def scratch_proxy(*, simulated: bool, **compress: int) -> Iterator[str]:
         file = Path(folder, "config.json")
         file.write_text(json.dumps({"compress": compress, "mitm": {"domains": gateways}}))
         os.environ.update(BILI_DATA_DIR=folder, BILI_CONFIG_FILE=str(file), BILI_OFFLINE="1")
+        for name in ("BILI_DATABASE_URL", "BILI_TENANT"):
+            os.environ.pop(name, None)
         if simulated:  # a real provider may be reachable only through the user's own proxy
             for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
                 del os.environ[name]
