@@ -13,6 +13,8 @@ def pytest_configure():
     """No test may reach a database of the developer's."""
     for variable in ("BILI_DATABASE_URL", "BILI_TENANT"):
         os.environ.pop(variable, None)
+    if postgres.IN_PLACE_OF_SQLITE and not postgres.programs():
+        raise pytest.UsageError(postgres.MISSING)
 
 
 def pytest_runtest_setup(item):

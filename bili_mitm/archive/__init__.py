@@ -24,7 +24,7 @@ def open_database(location: Location, wait: float = WAIT_SECONDS, *, urgent: boo
     if isinstance(location, Path):
         return SqliteDatabase(location, wait)
     if not find_spec("psycopg"):
-        raise ConfigError("BILI_DATABASE_URL needs bili's `postgres` extra: in its checkout, pip install '.[postgres]'")
+        raise ConfigError("BILI_DATABASE_URL needs psycopg. Install bili with its `postgres` extra.")
     from bili_mitm.archive.postgres.database import PostgresDatabase
 
     return PostgresDatabase(location, wait, urgent=urgent)

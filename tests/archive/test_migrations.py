@@ -1,6 +1,8 @@
 """An archive of any released version opens. scripts/make_fixture.py saves one for each."""
 
+import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -11,10 +13,16 @@ from bili_mitm.archive.database import expand
 from bili_mitm.archive.sqlite.database import FILE
 from bili_mitm.archive.store import NO_LIMIT
 from bili_mitm.errors import ArchiveError
+from bili_mitm.location import Schema
 from tests.clients import WIRES, fact
 from tests.scene import command
 
 FIXTURES = Path(__file__).with_name("versions")
+REVISION = """
+from alembic import op
+revision, down_revision = "{}", "{}"
+def upgrade(): op.execute({!r})
+"""
 # The index makes its own tables as it grows.
 SHAPES = """
 WITH t AS (SELECT * FROM sqlite_schema WHERE tbl_name NOT GLOB 'tokens_[0-9]*')
@@ -34,6 +42,7 @@ def ask(folder, statement):
         return database.execute(statement).fetchall()
 
 
+@pytest.mark.sqlite
 @pytest.mark.parametrize("version", range(1, schema.VERSION + 1))
 def test_each_version_becomes_the_current_one_and_keeps_its_conversations(tmp_path, version):
     Archive(tmp_path).close()
@@ -50,38 +59,65 @@ def test_each_version_becomes_the_current_one_and_keeps_its_conversations(tmp_pa
 
 
 @pytest.fixture
-def plan(tmp_path, monkeypatch):
-    """Gives this bili later versions, a statement each, and an archive that has none of them."""
+def plan(location, tmp_path, monkeypatch):
+    """Gives this bili later revisions, a statement each, and an archive that has none of them."""
 
     def later(*statements):
-        Archive(restore(1, tmp_path)).close()
-        current = schema.VERSION
-        monkeypatch.setattr(schema, "VERSION", current + len(statements))
-        for start, statement in enumerate(statements, current):
-            monkeypatch.setitem(migrations.STEPS, start, lambda to, statement=statement: to.exec_driver_sql(statement))
-        return current
+        with Archive(location) as archive:
+            archive.database.rows("INSERT INTO tombstones VALUES ('stored')")
+        scripts = shutil.copytree(migrations.SCRIPTS, tmp_path / "100% scripts")
+        for start, statement in enumerate(statements, schema.VERSION):
+            revision = REVISION.format(start + 1, start, statement)
+            (scripts / "versions" / f"format{start + 1}.py").write_text(revision)
+        monkeypatch.setattr(migrations, "SCRIPTS", scripts)
+        monkeypatch.setattr(schema, "VERSION", schema.VERSION + len(statements))
 
     return later
 
 
-def test_steps_run_in_order_and_once(tmp_path, plan):
-    plan("CREATE TABLE notes (text)", "INSERT INTO notes VALUES ('migrated')")
+def test_revisions_run_in_order_and_once_however_many_open_the_archive_together(location, plan):
+    plan("CREATE TABLE notes (note TEXT)", "INSERT INTO notes VALUES ('migrated')")
 
-    Archive(tmp_path).close()
-    Archive(tmp_path).close()
+    def notes(_):
+        with Archive(location, wait=60) as archive:
+            return archive.database.rows("SELECT * FROM notes, alembic_version")
 
-    assert ask(tmp_path, "SELECT * FROM notes, pragma_user_version") == [("migrated", schema.VERSION)]
-
-
-def test_a_step_that_fails_undoes_those_before_it(tmp_path, plan):
-    version = plan("DELETE FROM entries", "DROP TABLE missing")
-
-    with pytest.raises(ArchiveError, match="no such table"):
-        Archive(tmp_path)
-
-    assert ask(tmp_path, "SELECT count(*) > 0, user_version FROM entries, pragma_user_version") == [(1, version)]
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(notes, range(4))) == [[("migrated", str(schema.VERSION))]] * 4
 
 
+def test_a_revision_that_fails_undoes_those_before_it(location, plan, monkeypatch):
+    plan("DELETE FROM tombstones", "DROP TABLE missing")
+
+    with pytest.raises(ArchiveError, match="missing"):
+        Archive(location)
+
+    monkeypatch.undo()
+    with Archive(location) as archive:
+        assert archive.database.rows("SELECT * FROM tombstones, alembic_version") == [("stored", str(schema.VERSION))]
+
+
+def test_a_proxy_stores_nothing_more_once_a_newer_one_has_migrated_its_archive(location, plan, monkeypatch):
+    with Archive(location) as older:
+        plan("CREATE TABLE notes (note TEXT)")
+        Archive(location).close()
+        monkeypatch.undo()
+
+        with pytest.raises(ArchiveError, match="Upgrade bili"), older.writing():
+            pass
+
+
+@pytest.mark.slow
+def test_processes_that_start_together_make_one_archive(location, tmp_path):
+    url = location.url if isinstance(location, Schema) else ""
+
+    with ThreadPoolExecutor(4) as threads:
+        runs = list(threads.map(lambda _: command(tmp_path, "memory", "on", BILI_DATABASE_URL=url), range(4)))
+
+    assert [(run.returncode, run.stderr) for run in runs] == [(0, "")] * 4
+
+
+@pytest.mark.sqlite
 def test_a_newer_archive_is_refused_and_left_as_it_is(tmp_path):
     folder = restore(1, tmp_path / "data")
     ask(folder, f"PRAGMA user_version = {schema.VERSION + 1}")
@@ -93,6 +129,7 @@ def test_a_newer_archive_is_refused_and_left_as_it_is(tmp_path):
     assert (folder / FILE).read_bytes() == before
 
 
+@pytest.mark.sqlite
 @pytest.mark.parametrize("table", ["layouts", "blocks", "originals"])
 def test_rows_that_cannot_be_read_do_not_keep_the_rest_from_opening(tmp_path, table):
     with closing(sqlite3.connect(restore("1-leaks", tmp_path) / FILE)) as database, database:
