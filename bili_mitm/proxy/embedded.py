@@ -73,7 +73,7 @@ class Embedded:
 
     async def _takes(self, flow: http.HTTPFlow) -> bool:
         """Anyone else's requests pass unfolded: this port is open to the network unless the user says otherwise."""
-        if not self._own:
+        if not self._own or flow.is_replay:  # a replay has no client to stream to
             return False
         target, client = routing.target_of(flow.request), flow.client_conn
         is_own = self._own.matches(target.host, target.port)
@@ -104,7 +104,7 @@ class Embedded:
 
 
 def _give_back(flow: http.HTTPFlow) -> None:
-    """mitmproxy shows and saves the client's request, and not the ticket that bili put in its place."""
+    """mitmproxy shows and saves the client's request, and not what bili made of it."""
     flow.request = flow.metadata.pop(ORIGINAL)
     flow.metadata.pop("model_request", None)  # left if the client broke off, and no flow file could hold it
 

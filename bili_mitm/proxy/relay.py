@@ -1,26 +1,30 @@
-"""A server inside the proxy that answers model requests and `/__bili/`.
+"""Answers the requests that end at the proxy.
 
-A mitmproxy hook can only send a whole reply, and its stream callback cannot await. So the addon points a flow at this
-server, and mitmproxy streams from it as from any other. Other users of the machine can reach its port, so every
-path on it is a secret.
+A model request gets a task, which streams its reply through a `Responder`. A request for `/__bili/` is pointed at an
+aiohttp server inside the proxy. Other users of the machine can reach its port, so every path on it is a secret.
 """
 
+import asyncio
 import logging
 import secrets
+from collections.abc import Callable, Coroutine
+from http import HTTPStatus
 from urllib.parse import urlsplit
 
 import aiohttp
 from aiohttp import web
-from aiohttp.typedefs import Handler
 from mitmproxy import http
 from mitmproxy.connection import Server
+from mitmproxy.flow import Error
 
 from bili_mitm.daemon.launch import Tally
 from bili_mitm.proxy.admin import TENANT
 from bili_mitm.proxy.launches import report
 from bili_mitm.proxy.logs import redact
 from bili_mitm.proxy.transport.bodies import TooLarge
-from bili_mitm.proxy.transport.forwarding import ModelRequest, cut, error_response
+from bili_mitm.proxy.transport.forwarding import FRAMING, ModelRequest, error_response
+from bili_mitm.proxy.transport.responder import Handler, Responder
+from bili_mitm.proxy.transport.routing import Refusal
 from bili_mitm.proxy.turns.service import Service
 
 logger = logging.getLogger(__name__)
@@ -32,16 +36,14 @@ KEEP_ALIVE_SECONDS = 7 * 86400  # mitmproxy closes its connection when the clien
 
 class Relay:
     def __init__(self, admin: web.Application) -> None:
-        self._waiting: dict[str, tuple[ModelRequest, Tally, Handler]] = {}
+        self._answering: dict[str, tuple[Responder, asyncio.Task[None]]] = {}  # by flow
         self._admin_prefix = f"/{secrets.token_hex(16)}"
         app = web.Application()
-        app.router.add_post(f"{self._admin_prefix}/too-large", _too_large)
-        app.router.add_post("/{ticket}", self._answer)
         app.add_subapp(f"{self._admin_prefix}/__bili", admin)
         self._runner = web.AppRunner(
             app,
             access_log=None,
-            handler_cancellation=True,  # a client that hangs up cancels the request to the provider
+            handler_cancellation=True,
             keepalive_timeout=KEEP_ALIVE_SECONDS,
             shutdown_timeout=GRACE_SECONDS,
         )
@@ -51,62 +53,75 @@ class Relay:
         await web.TCPSite(self._runner, HOST, 0).start()
         self._address = self._runner.addresses[0]  # which it forgets on closing, when requests can still come
 
+    @property
+    def port(self) -> int:
+        return int(self._address[1])
+
     async def close(self) -> None:
+        if tasks := [task for _, task in self._answering.values()]:
+            for late in (await asyncio.wait(tasks, timeout=GRACE_SECONDS))[1]:
+                late.cancel()
+            await asyncio.wait(tasks)
         await self._runner.cleanup()
 
     def take_admin(self, flow: http.HTTPFlow, tenant: str) -> None:
         flow.request.headers[TENANT] = tenant
-        self._point(flow, self._admin_prefix + flow.request.path)
-
-    def take(self, flow: http.HTTPFlow, request: ModelRequest, service: Service) -> None:
-        """The request stays in memory. Only a ticket for it crosses the socket."""
-        ticket = flow.metadata["ticket"] = secrets.token_hex(16)
-        self._waiting[ticket] = request, service.total, service.accept(request)
-        connection = [field for field in flow.request.headers.fields if field[0].lower() == b"connection"]
-        flow.request.headers = http.Headers([(b"Host", b"relay"), (b"Content-Length", b"0"), *connection])
-        flow.request.raw_content, flow.request.trailers = b"", None
-        self._point(flow, f"/{ticket}")
-
-    def refuse_as_too_large(self, flow: http.HTTPFlow) -> None:
-        """mitmproxy would hold the whole body in memory before it sent a refusal of its own."""
-        flow.request.headers = http.Headers(host="relay", content_length=flow.request.headers["content-length"])
-        flow.request.stream = True
-        self._point(flow, f"{self._admin_prefix}/too-large")
-
-    def forget(self, flow: http.HTTPFlow) -> None:
-        self._waiting.pop(flow.metadata.get("ticket", ""), None)
-
-    def _point(self, flow: http.HTTPFlow, path: str) -> None:
-        flow.request.scheme, flow.request.path = "http", path
+        flow.request.scheme, flow.request.path = "http", self._admin_prefix + flow.request.path
         flow.request.data.host, flow.request.data.port = self._address
         if flow.server_conn.via:  # a mitmproxy of the user's has an upstream proxy
             flow.server_conn = Server(address=self._address)
 
-    async def _answer(self, client: web.Request) -> web.StreamResponse:
-        if client.match_info["ticket"] not in self._waiting:
-            raise web.HTTPNotFound
-        request, total, answer = self._waiting.pop(client.match_info["ticket"])
-        tallies = (total, request.caller.tally)
+    def take(self, flow: http.HTTPFlow, request: ModelRequest, service: Service) -> None:
+        flow.request.raw_content = b""  # a flow lasts until the garbage collector finds it
+        tallies = (service.total, request.caller.tally)
+        self._respond(flow, lambda client: _answer(request, tallies, service.accept(request), client))
+
+    def refuse(self, flow: http.HTTPFlow, response: http.Response) -> None:
+        """Answer as soon as the headers are in, and discard the body. mitmproxy would hold all of it in memory."""
+        flow.request.stream = True
+        headers = [(name, value) for name, value in response.headers.items() if name.lower() not in FRAMING]  # type: ignore[no-untyped-call]
+        refusal = web.Response(status=response.status_code, headers=headers, body=response.raw_content)
+        if "close" in response.headers.get("Connection", ""):
+            flow.request.headers["Connection"] = "close"
+        self._respond(flow, lambda client: client.end(refusal))
+
+    def refuse_as_too_large(self, flow: http.HTTPFlow) -> None:
+        self.refuse(flow, Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(TooLarge())).response)
+
+    def forget(self, flow: http.HTTPFlow) -> None:
+        """A client that hangs up cancels the request to the provider."""
+        if flow.id in self._answering:
+            client, task = self._answering[flow.id]
+            if not client.has_ended:
+                task.cancel()
+
+    def _respond(self, flow: http.HTTPFlow, respond: Callable[[Responder], Coroutine[None, None, None]]) -> None:
+        def start(client: Responder) -> None:
+            self._answering[flow.id] = client, (task := asyncio.create_task(respond(client)))
+            task.add_done_callback(lambda _: self._answering.pop(flow.id))
+
         try:
-            return await answer(client)
-        except (aiohttp.ClientError, TimeoutError) as error:
-            if client.transport is None or client.transport.is_closing():
-                return web.Response()  # it is the client that has gone
-            return self._fail(tallies, client, f"cannot reach {urlsplit(request.url).netloc}: {_cause(error)}")
-        except Exception as error:
-            logger.exception("A model request failed")
-            return self._fail(tallies, client, f"an internal error ({type(error).__name__}); see `bili logs`")
-
-    def _fail(self, tallies: tuple[Tally, ...], client: web.Request, problem: str) -> web.Response:
-        report(tallies, [problem])
-        if client.writer.output_size:
-            cut(client)
-        return error_response(502, problem)
+            Responder(flow, start)
+        except LookupError:
+            flow.error = Error(Error.KILLED_MESSAGE)
 
 
-async def _too_large(client: web.Request) -> web.Response:
-    await client.release()  # most clients read nothing until they have sent all
-    return error_response(413, str(TooLarge()))
+async def _answer(request: ModelRequest, tallies: tuple[Tally, ...], handler: Handler, client: Responder) -> None:
+    try:
+        await client.end(await handler(client))
+        return
+    except (aiohttp.ClientError, TimeoutError) as error:
+        problem = f"cannot reach {urlsplit(request.url).netloc}: {_cause(error)}"
+    except Exception as error:
+        logger.exception("A model request failed")
+        problem = f"an internal error ({type(error).__name__}); see `bili logs`"
+    except asyncio.CancelledError:  # the client has gone, or bili is stopping
+        client.cut()
+        await client.end(error_response(503, "the proxy is stopping"))
+        raise
+    report(tallies, [problem])
+    client.cut()
+    await client.end(error_response(502, problem))
 
 
 def _cause(error: Exception) -> str:

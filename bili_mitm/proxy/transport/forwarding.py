@@ -8,6 +8,7 @@ from aiohttp import ClientError, ClientPayloadError, ClientResponse, web
 
 from bili_mitm.proxy.launches import Caller
 from bili_mitm.proxy.transport import bodies
+from bili_mitm.proxy.transport.responder import Responder
 from bili_mitm.wires import side_requests, wire_for
 from bili_mitm.wires.base import Request, Wire
 from bili_mitm.wires.splitter import Splitter
@@ -70,12 +71,6 @@ def error_response(status: int, message: str) -> web.Response:
     return web.json_response(error_body(status, message), status=status)
 
 
-def cut(client: web.Request) -> None:
-    """End the client's stream without its last chunk, as the provider ended bili's."""
-    if client.transport:
-        client.transport.close()
-
-
 async def gather(upstream: ClientResponse) -> bytes:
     """A whole reply, which a server could otherwise make as large as it likes."""
     body = bytearray()
@@ -87,15 +82,15 @@ async def gather(upstream: ClientResponse) -> bytes:
 
 
 async def pipe(
-    upstream: ClientResponse, client: web.Request, copy: Callable[[bytes], object] = lambda _: None
+    upstream: ClientResponse, client: Responder, copy: Callable[[bytes], object] = lambda _: None
 ) -> web.StreamResponse:
     """Pass a reply through as it arrives."""
     response = response_like(upstream)
-    await response.prepare(client)
+    await client.begin(response)
     try:
         async for chunk in upstream.content.iter_any():
             copy(chunk)
-            await response.write(chunk)
+            await client.write(chunk)
     except ClientError:
-        cut(client)
+        client.cut()
     return response

@@ -31,7 +31,8 @@ from bili_mitm.engine.fail_open import LastViews
 from bili_mitm.engine.runner import Runner
 from bili_mitm.engine.turn import failure
 from bili_mitm.proxy.launches import add_spending, report
-from bili_mitm.proxy.transport.forwarding import ModelRequest, cut, gather, headers_of, pipe, response_like, whole_like
+from bili_mitm.proxy.transport.forwarding import ModelRequest, gather, headers_of, pipe, response_like, whole_like
+from bili_mitm.proxy.transport.responder import Responder
 from bili_mitm.proxy.turns.downstream import Downstream
 from bili_mitm.proxy.turns.worker import Worker
 from bili_mitm.wires import rawjson
@@ -82,9 +83,7 @@ class Driver:
             return replace(command, body=self._request.encoded(command.body))
         return command
 
-    async def run(
-        self, command: Outcome, client: web.Request, background: set[asyncio.Task[None]]
-    ) -> web.StreamResponse:
+    async def run(self, command: Outcome, client: Responder, background: set[asyncio.Task[None]]) -> web.StreamResponse:
         """Carry out commands until the client has its response. A summary request goes on in the background."""
 
         def holding() -> bool:
@@ -196,7 +195,7 @@ class Driver:
         except ClientError:
             if not reply.complete:
                 await self.downstream.write(stream.rest())
-                cut(self.downstream.client)
+                self.downstream.client.cut()
                 return response
         if again := again or (await self._after_reply() if reply.complete and not ended else None):
             return again
@@ -230,7 +229,7 @@ class Driver:
         if self.downstream.response is None:
             return web.Response(status=error.status, headers=error.headers, body=error.body)
         await self.downstream.write(self._wire.error_frame(error.status, error.body.decode(errors="replace")))
-        cut(self.downstream.client)
+        self.downstream.client.cut()
         return self.downstream.response
 
     def _finish(self) -> None:

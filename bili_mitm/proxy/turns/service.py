@@ -12,7 +12,6 @@ from typing import Any
 from urllib.parse import unquote
 
 from aiohttp import ClientError, web
-from aiohttp.typedefs import Handler
 from mitmproxy import http
 from msgspec import DecodeError
 
@@ -36,6 +35,7 @@ from bili_mitm.proxy.access.excluded import PROJECT_HEADER
 from bili_mitm.proxy.launches import add_spending, report, report_once
 from bili_mitm.proxy.transport.bodies import TooLarge
 from bili_mitm.proxy.transport.forwarding import ModelRequest, error_response, gather, pipe, whole_like
+from bili_mitm.proxy.transport.responder import Handler, Responder
 from bili_mitm.proxy.turns.driver import Driver
 from bili_mitm.proxy.turns.mcp_calls import McpCalls
 from bili_mitm.proxy.turns.passthrough import Observed, Untouched
@@ -90,9 +90,7 @@ class Service:
         """The engine starts at once, while the request is still on its way to the handler."""
         return partial(self._answer, request, self._worker.start(self._supervisor.run, partial(self._begin, request)))
 
-    async def _answer(
-        self, request: ModelRequest, prepared: Future[Prepared], client: web.Request
-    ) -> web.StreamResponse:
+    async def _answer(self, request: ModelRequest, prepared: Future[Prepared], client: Responder) -> web.StreamResponse:
         tallies = (self.total, request.caller.tally)
         for tally in tallies:
             tally.requests += 1
@@ -107,7 +105,7 @@ class Service:
             report(tallies, [str(error)])
             return error_response(413, str(error))
         except Exception as error:
-            if isinstance(error, ClientError | TimeoutError | ConnectionError) or client.writer.output_size:
+            if isinstance(error, ClientError | TimeoutError | ConnectionError) or client.has_begun:
                 raise
             log.error("cannot handle a request", exc_info=not isinstance(error, DecodeError | BiliError))
             problem = f"bili could not handle a request ({cause(error)}), and "
@@ -115,7 +113,7 @@ class Service:
             report(tallies, [self._news.pop(0) for _ in range(len(self._news))])
         return await self._fail_open(request, client, lambda remedy: report(tallies, [problem + remedy]))
 
-    async def _send(self, request: ModelRequest, prepared: Prepared, client: web.Request) -> web.StreamResponse:
+    async def _send(self, request: ModelRequest, prepared: Prepared, client: Responder) -> web.StreamResponse:
         if isinstance(prepared, Untouched):
             async with await request.send(prepared.body, {}) as upstream:
                 try:
@@ -151,7 +149,7 @@ class Service:
         return driver, driver.encoded(runner.command)
 
     async def _fail_open(
-        self, request: ModelRequest, client: web.Request, tell: Callable[[str], None]
+        self, request: ModelRequest, client: Responder, tell: Callable[[str], None]
     ) -> web.StreamResponse:
         """Without the engine: the last view, the original, and the original without thinking that was refused."""
 

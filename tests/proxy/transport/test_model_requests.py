@@ -1,10 +1,11 @@
-"""A model request and its reply, on their way through the relay."""
+"""A model request and its reply, on their way through the proxy."""
 
 import gzip
 import http.client
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import h2.connection
 import h2.events
@@ -26,13 +27,15 @@ def post(connection, path=PATH, headers=(), body=b"{}", host="localhost"):
     return reply
 
 
-def h2_post(connection):
-    """Yields the state machine and each event of one request."""
+def h2_post(connection, requests=1):
+    """Yields the state machine and each event of the requests, which are sent together."""
     assert connection.selected_alpn_protocol() == "h2"
     state = h2.connection.H2Connection()
     state.initiate_connection()
-    state.send_headers(1, [(":method", "POST"), (":scheme", "https"), (":authority", "localhost"), (":path", PATH)])
-    state.send_data(1, b"{}", end_stream=True)
+    head = [(":method", "POST"), (":scheme", "https"), (":authority", "localhost"), (":path", PATH)]
+    for stream in range(1, 2 * requests, 2):
+        state.send_headers(stream, head)
+        state.send_data(stream, b"{}", end_stream=True)
     connection.sendall(state.data_to_send())
     while data := connection.recv(65536):
         for event in state.receive_data(data):
@@ -129,6 +132,38 @@ def test_requests_run_side_by_side(proxy, provider):
     with proxy.client() as client, ThreadPoolExecutor(12) as pool:
         replies = pool.map(lambda _: int(client.post(provider.url + PATH, json={}).text), range(12))
         assert sorted(replies) == list(range(12))
+
+
+def test_the_streams_of_one_http2_connection_run_side_by_side(proxy, provider):
+    all_arrived = threading.Barrier(12, timeout=PATIENCE)
+    provider.answer = lambda handler: handler.reply(b"%d" % all_arrived.wait())
+    with proxy.opened(provider, ["h2"]) as connection:
+        events = (event for _, event in h2_post(connection, 12) if isinstance(event, h2.events.DataReceived))
+        assert sorted(islice((int(event.data) for event in events if event.data), 12)) == list(range(12))
+
+
+def test_a_client_that_does_not_read_holds_the_provider_back(proxy, provider):
+    held_back = threading.Event()
+
+    def answer(handler):
+        handler.start()
+        handler.connection.settimeout(0.5)
+        try:
+            for _ in range(128):
+                handler.chunk(bytes(2**20))
+        except TimeoutError:
+            held_back.set()
+
+    provider.answer = answer
+    with proxy.client() as client, client.stream("POST", provider.url + PATH, json={}):
+        assert held_back.wait(PATIENCE)
+
+
+def test_an_http_1_0_client_gets_its_reply_unchunked(proxy, origin):
+    with proxy.socket() as connection:
+        connection.sendall(f"POST /bili/{origin.url}{PATH} HTTP/1.0\r\nContent-Length: 2\r\n\r\n{{}}".encode())
+        assert "chunked" not in read_head(connection)
+        assert connection.makefile("rb").read() == b"ok"
 
 
 @both_kinds

@@ -27,7 +27,7 @@ class Service:
             async with await request.send(b"a longer view", {"content-encoding": None, "x-beta": "b"}) as upstream:
                 return await forwarding.pipe(upstream, client)
         if request.body == b"fail late":
-            await web.StreamResponse().prepare(client)
+            await client.begin(web.StreamResponse())
         raise RuntimeError(request.url)
 
     async def call_tool(self, name, arguments, meta):
