@@ -98,11 +98,11 @@ class Responses(History):
 
 
 class Chat(History):
-    path = "/v1/chat/completions"
+    path, model = "/v1/chat/completions", "gpt-5.5"
 
     def frame(self, items):
         tools = [{"type": "function", "function": {"name": "Read", "parameters": SCHEMA}}]
-        return {"model": "gpt-5.5", "messages": items, "tools": tools, "stream": True}
+        return {"model": self.model, "messages": items, "tools": tools, "stream": True}
 
     def exchange(self, call, arguments, output):
         function = {"name": "Read", "arguments": json.dumps(arguments)}

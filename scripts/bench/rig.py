@@ -9,7 +9,7 @@ import ssl
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from bili_mitm.simulator import Reply, Simulator
 
 BIN = Path(sys.executable).parent
 HOST = "localhost"
+START_SECONDS = 180
 
 
 def free_port():
@@ -28,12 +29,24 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_for(port):
-    for _ in range(3000):
+def wait_for(port, is_alive=lambda: True):
+    deadline = time.monotonic() + START_SECONDS
+    while time.monotonic() < deadline and is_alive():
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             return
         time.sleep(0.01)
     raise TimeoutError(f"nothing listens on port {port}")
+
+
+@contextmanager
+def started(port, command, env, output=subprocess.DEVNULL):
+    """A server's process, once it listens."""
+    with subprocess.Popen(command, env=env, stdout=output, stderr=output) as process:
+        try:
+            wait_for(port, lambda: process.poll() is None)
+            yield psutil.Process(process.pid)
+        finally:
+            process.terminate()
 
 
 def canned_replies():
@@ -113,7 +126,7 @@ class Client:
 
 class Rig:
     def __init__(self, folder, config=None):
-        self.folder, self.running = Path(folder), []
+        self.folder, self.running = Path(folder), ExitStack()
         self.plain, self.tls, self.port = free_port(), free_port(), free_port()
         (self.folder / "config.json").write_text(json.dumps(config or {}))
         self.env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")} | {
@@ -133,16 +146,10 @@ class Rig:
         return self
 
     def __exit__(self, *_):
-        for process in self.running:
-            process.terminate()
-            process.wait()
+        self.running.close()
 
     def run(self, port, *command):
-        self.running.append(
-            subprocess.Popen(command, env=self.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        )
-        wait_for(port)
-        return psutil.Process(self.running[-1].pid)
+        return self.running.enter_context(started(port, command, self.env))
 
     def start_bili(self):
         self.bili = self.run(self.port, BIN / "bili", "start", "--port", str(self.port), "--mitm-domain", HOST)
