@@ -7,7 +7,7 @@ from bili_mitm.wires import rawjson
 from bili_mitm.wires.rawjson import Json
 from bili_mitm.wires.streams import Framing
 
-FRAME_END = re.compile(rb"\r?\n\r?\n|\r\r")
+FRAME_END = re.compile(rb"\n\r?\n|\r\r")
 DONE = re.compile(rb"^data: ?\[DONE\]", re.M)  # OpenAI's SDKs read nothing after this
 
 
@@ -50,4 +50,4 @@ class ServerSentEvents(Framing):
         return b"%bdata: %b\n\n" % (name, rawjson.dump(event))
 
     def ends_stream(self, frame: bytes) -> bool:
-        return bool(DONE.search(frame))
+        return b"[DONE]" in frame and bool(DONE.search(frame))

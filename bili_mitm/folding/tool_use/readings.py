@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 
 from bili_mitm.agents.injections import is_pointer
 from bili_mitm.folding.tool_use import calls, shell
@@ -19,9 +20,11 @@ FILE = re.compile(r"(?<![\w./@-])[\w./@-]{1,200}\.[A-Za-z]{1,5}\b")
 NUMBERED = re.compile(r" *(?P<number>\d{1,7})(?:→|\t|[:.|] |[:.|]$)")
 MATCHED = re.compile(r"(?:(?P<path>[\w./@-]{1,200}?\.[A-Za-z]{1,5})[:-])?(?P<number>\d{1,7})[:-]")
 NOT_THE_FILE = re.compile(
-    r"\d+ (?:tokens|chars|characters|lines) truncated|\[\.\.\. |\[(?:Showing|\d+ more lines|Omitted long|Truncated)"
-    r"|^(?:Total output lines|Warning: truncated output|IMPORTANT: The file content has been truncated|Status: Showing"
-    r"|Action: To read more|--- FILE CONTENT)"
+    r"Total output lines|Warning: truncated output|IMPORTANT: The file content has been truncated|Status: Showing"
+    r"|Action: To read more|--- FILE CONTENT"
+)
+CUT = re.compile(
+    r"\d (?:tokens|chars|characters|lines) truncated|\[(?:\.\.\. |Showing|\d+ more lines|Omitted long|Truncated)"
 )
 LINE_CHARS = 300  # a longer line may have been cut, and is not worth quoting
 SWITCHES = re.compile(
@@ -94,7 +97,9 @@ def shown(call: Part, output: str) -> Iterator[Shown]:
 
 
 def _is_sound(line: str) -> bool:
-    return len(line) <= LINE_CHARS and not NOT_THE_FILE.search(line)
+    if len(line) > LINE_CHARS or NOT_THE_FILE.match(line):
+        return False
+    return not (("[" in line or "truncated" in line) and CUT.search(line))  # searching every line would be slow
 
 
 def _plain(call: Part, path: str, output: str, first: int | None, *, whole: bool) -> Iterator[Shown]:
@@ -114,27 +119,20 @@ def _matches(call: Part, path: str, output: str) -> Iterator[Shown]:
 
 def _numbered(call: Part, path: str, output: str, prefix: re.Pattern[str]) -> Iterator[Shown]:
     run: Shown | None = None
+    locate, is_one_file = cache(partial(located, call)), "path" not in prefix.groupindex
     for line in output.split("\n"):
         found = prefix.match(line)
         if (
             not found
             or not _is_sound(text := line[found.end() :])
-            or not (name := found.groupdict().get("path") or path)
+            or not (name := path if is_one_file else found["path"] or path)
         ):
             continue
-        name, number = located(call, name), int(found["number"])
+        name, number = locate(name), int(found["number"])
         if not (run and run.path == name and run.first == number - len(run.lines)):
             yield from [run] if run else ()
-            run = Shown(
-                name,
-                [],
-                number,
-                whole=prefix is NUMBERED
-                and not run
-                and number == 1
-                and len(call.arguments) == 1
-                and not shell.command(call),
-            )
+            opens = prefix is NUMBERED and not run and number == 1
+            run = Shown(name, [], number, whole=opens and len(call.arguments) == 1 and not shell.command(call))
         run.lines.append(text)
     yield from [run] if run else ()
 

@@ -16,6 +16,8 @@ from bili_mitm.folding.tool_use.readings import Shown, Stale
 from bili_mitm.items import Kind, Part
 
 TOKEN = re.compile(r"(?<!\w)(?:(?<![./)\]])[/.])?\w[\w./-]{5,158}\w", re.A)
+SHORTEST_NAME = 7
+WORDS_APART = re.sub(rb"[^\w./)\]-]", b" ", bytes(range(256)))  # a table that blanks all but what TOKEN looks at
 GREP_LINE = re.compile(r"-(?<=[a-z]-)\d+-(?=\s|$)", re.M)  # between a file's name and a line of context
 UNGUESSABLE = re.compile(r"[A-Za-z][_/.\d]|[_/\d][A-Za-z]|[a-z][A-Z]")
 AMENDED = re.compile(r"[Uu]ser modified (?:your proposed|the `)")  # an edit, before accepting it
@@ -31,7 +33,11 @@ type Event = Shown | Edit | Stale
 
 def names_in(text: str) -> tuple[str, ...]:
     """Paths, identifiers and the like, which no one could guess, in order."""
-    return tuple(filter(UNGUESSABLE.search, dict.fromkeys(TOKEN.findall(GREP_LINE.sub(" ", text)))))
+    words = GREP_LINE.sub(" ", text).encode(errors="replace").translate(WORDS_APART).split()
+    # TOKEN is slow, so it reads only the words that are long enough, and each of them once.
+    if not (long := dict.fromkeys([word for word in words if len(word) >= SHORTEST_NAME])):
+        return ()
+    return tuple(filter(UNGUESSABLE.search, dict.fromkeys(TOKEN.findall(b" ".join(long).decode()))))
 
 
 names_in_line = lru_cache(REMEMBERED_LINES)(names_in)
