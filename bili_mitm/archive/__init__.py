@@ -10,9 +10,11 @@ from bili_mitm.archive.database import WAIT_SECONDS, Database
 from bili_mitm.archive.fulltext import FullText
 from bili_mitm.archive.ledger import Ledger
 from bili_mitm.archive.memory import Memory
+from bili_mitm.archive.postgres.fulltext import PostgresFullText
 from bili_mitm.archive.replies import Replies
 from bili_mitm.archive.spending import Spending
 from bili_mitm.archive.sqlite.database import SqliteDatabase
+from bili_mitm.archive.sqlite.fulltext import SqliteFullText
 from bili_mitm.archive.store import Store
 from bili_mitm.archive.views import Views
 from bili_mitm.errors import ArchiveError, ConfigError
@@ -30,6 +32,10 @@ def open_database(location: Location, wait: float = WAIT_SECONDS, *, urgent: boo
     return PostgresDatabase(location, wait, urgent=urgent)
 
 
+def index_for(database: Database) -> FullText:
+    return SqliteFullText(database) if isinstance(database, SqliteDatabase) else PostgresFullText(database)
+
+
 class Archive:
     """One tenant's archive, for one thread, with an object for each group of its tables."""
 
@@ -39,7 +45,7 @@ class Archive:
         self.store = Store(database)
         self.views = Views(database, self.store)
         self.replies = Replies(self.store)
-        self.index = FullText(database)
+        self.index = index_for(database)
         self.ledger = Ledger(database, self.store)
         self.memory = Memory(self.store)
         self.spending = Spending(database)

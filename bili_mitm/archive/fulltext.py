@@ -1,23 +1,20 @@
-"""Stores the search index in SQLite's FTS5: which passages hold each token. It holds no text.
+"""Stores the search index: which passages hold each token, and how far each source has been indexed.
 
-A source is an original, by its id, or a block, by its id negated. Sources fill one small table after another, each
-called a shard. FTS5 keeps a deleted row's tokens until its whole table has been rewritten, and SQLite 3.40 breaks a
-table that is rewritten a thousand times. So no row is ever deleted: a shard that holds a forgotten source, or that is
-damaged, is dropped, and its sources wait to be indexed again.
+A source is an original, by its id, or a block, by its id negated. Sources fill one part of the index after another,
+each called a shard, so that a search can read the newest first and stop early. This is the bookkeeping that both
+databases share. The tokens themselves are in `sqlite.fulltext` or `postgres.fulltext`.
 """
 
 import json
-import sqlite3
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
-
-import msgspec
-from sqlalchemy.exc import DBAPIError
 
 from bili_mitm.archive.database import Database
 
-SHARD_PASSAGES = 8000  # about 3 MB, and two seconds to index again
+SHARD_PASSAGES = 8000  # about 3 MB in SQLite, and two seconds to index again
+CLAIM_SECONDS = 60  # after which a process that claimed a source is taken to have died
 
 type Row = tuple[int, str]
 """A passage's key, and its tokens with spaces between."""
@@ -25,19 +22,29 @@ type Row = tuple[int, str]
 type Phrase = tuple[tuple[str, ...], bool]
 """Tokens in a row, and whether the last may go on."""
 
-_AMONG = "IN (SELECT value FROM json_each(?))"
 # Ids only rise, so whatever lies beyond the sources that are listed is new.
 _NEW = """
-SELECT id FROM originals WHERE id > max(0, coalesce((SELECT max(source) FROM index_sources), 0)) UNION ALL
-SELECT -id FROM blocks WHERE id > max(0, -coalesce((SELECT min(source) FROM index_sources), 0))
+SELECT id FROM originals WHERE id > greatest(0, coalesce((SELECT max(source) FROM index_sources), 0)) UNION ALL
+SELECT -id FROM blocks WHERE id > greatest(0, -coalesce((SELECT min(source) FROM index_sources), 0))
 """
-_PROGRESS = "SELECT source, shard, passages, revision, complete FROM index_sources WHERE"
-_ADVANCE = """
-UPDATE index_sources SET shard = coalesce(shard, ?), passages = passages + ?, complete = ?, tools = ?
-WHERE source = ? AND passages = ? AND revision = ? AND complete = 0 RETURNING shard
+_ENDS = "SELECT (SELECT min(source) FROM index_sources), (SELECT max(source) FROM index_sources)"
+_SIZE = """
+CASE WHEN complete THEN 0 WHEN source > 0 THEN (SELECT length(data) FROM originals WHERE id = source)
+ELSE (SELECT length(data) FROM blocks WHERE id = -source) END
 """
-_RESET = "UPDATE index_sources SET shard = NULL, passages = 0, complete = 0, tools = '{}', revision = revision + 1"
-_EXISTS = "EXISTS (SELECT 1 FROM originals WHERE id = {0} UNION ALL SELECT 1 FROM blocks WHERE id = -{0})"
+_PROGRESS = f"source, shard, passages, revision, complete, {_SIZE}"
+_WAITING = f"""
+SELECT {_PROGRESS} FROM index_sources WHERE complete = FALSE AND source >= ? AND source < ? ORDER BY source LIMIT ?
+"""
+_UNCLAIMED = f"SELECT source FROM index_sources WHERE complete = FALSE AND abs(claimed - :now) > {CLAIM_SECONDS}"
+_CLAIM = f"""
+UPDATE index_sources SET claimed = :now WHERE source IN ({_UNCLAIMED} ORDER BY source LIMIT :most) RETURNING {_PROGRESS}
+"""
+_EXISTS = "EXISTS (SELECT 1 FROM originals WHERE id = source UNION ALL SELECT 1 FROM blocks WHERE id = -source)"
+RESET = """
+UPDATE index_sources
+SET shard = NULL, passages = 0, complete = FALSE, tools = '{}', claimed = 0, revision = revision + 1
+"""
 
 
 class Progress(NamedTuple):
@@ -48,6 +55,11 @@ class Progress(NamedTuple):
     passages: int
     revision: int
     complete: bool
+    size: int | None  # in compressed bytes, until it is complete; None if it has been deleted
+
+    def stage(self, more: int = 0) -> tuple[int, int, int]:
+        """What tells the passages that come next, or after so many more."""
+        return self.source, self.revision, self.passages + more
 
 
 class Addition(NamedTuple):
@@ -59,21 +71,71 @@ class Addition(NamedTuple):
     tools: dict[str, str]  # the names of the calls that it answers, by their ids
 
 
+class Placed(NamedTuple):
+    """An addition as it is written, with the shard that takes it."""
+
+    source: int
+    shard: int | None
+    rows: list[Row]
+    complete: bool
+    tools: str
+
+
+class Share(NamedTuple):
+    """What one search reaches of one shard. A look-up gives at least the passages of these sources."""
+
+    shard: int
+    passages: int
+    sources: Sequence[int] | None  # None for all
+    keys: Sequence[range]  # outside of which they have no passage
+
+
 class LostShardError(Exception):
     """A shard was damaged, or another process dropped it. Its sources are waiting again."""
 
 
-def table(shard: int) -> str:
-    return f"tokens_{shard}"
+class FullText(ABC):
+    delay: float  # seconds between a request and the indexing of what it brought
+    slice_seconds: float  # how long the thread that requests wait for cuts passages, before it writes them
 
-
-class FullText:
     def __init__(self, database: Database) -> None:
         self.database, self._rows = database, database.rows
+
+    @abstractmethod
+    def keys(self, shares: Sequence[Share], phrases: Sequence[Phrase]) -> dict[int, list[int]]:
+        """For each of these shards, the passages that hold all the phrases, in order."""
+
+    @abstractmethod
+    def containing(self, shares: Sequence[Share], fragment: str) -> list[str]:
+        """The tokens that have this inside them, shard by shard and in order within each."""
+
+    @abstractmethod
+    def batches(self, shares: Sequence[Share]) -> list[Sequence[Share]]:
+        """The shares in the same order, in the groups that are best looked up at once."""
+
+    @abstractmethod
+    def repair(self) -> None:
+        """Have the sources of any damaged shard wait again."""
+
+    @abstractmethod
+    def discard(self) -> Iterator[None]:
+        """Empty the index in steps that each write little, as a full disk needs. A step is one transaction."""
+
+    @abstractmethod
+    def _write(self, placed: Sequence[Placed]) -> None:
+        """Store the rows, and count them for their sources and shards."""
+
+    @abstractmethod
+    def _take_out(self, sources: list[int]) -> None:
+        """Delete their tokens. A shard that loses any is either dropped, or counts a removal."""
 
     def shards(self) -> dict[int, int]:
         """The number of passages in each."""
         return dict(self._rows("SELECT id, passages FROM index_shards"))
+
+    def removals(self) -> dict[int, int]:
+        """For each shard, how often sources have been taken out of it."""
+        return dict(self._rows("SELECT id, removals FROM index_shards"))
 
     def list_new(self) -> None:
         """Have the sources that were stored since the last call wait to be indexed."""
@@ -81,48 +143,64 @@ class FullText:
             with self.database.writing():
                 self._rows(f"INSERT INTO index_sources (source) {_NEW}")
 
-    def waiting(self, most: int) -> list[Progress]:
-        return [Progress(*row) for row in self._rows(f"{_PROGRESS} complete = 0 ORDER BY source LIMIT ?", (most,))]
+    def stored(self) -> range:
+        """The sources that there are just now lie in this, and all are listed."""
+        self.list_new()
+        [(first, last)] = self._rows(_ENDS)
+        return range(first, last + 1) if first else range(0)
+
+    def waiting(self, most: int, within: range) -> list[Progress]:
+        """Whether or not some process has claimed them."""
+        return [Progress(*row) for row in self._rows(_WAITING, (within.start, within.stop, most))]
+
+    def claim(self, most: int) -> list[Progress]:
+        """Take on some waiting sources that no other process has. It only saves work: `add` is safe without it."""
+        now = {"now": time.time()}
+        if not self._rows(f"SELECT 1 WHERE EXISTS ({_NEW}) OR EXISTS ({_UNCLAIMED})", now):
+            return []
+        with self.database.writing():
+            self._rows(f"INSERT INTO index_sources (source) {_NEW}")
+            return sorted(Progress(*row) for row in self._rows(_CLAIM, now | {"most": most}))
 
     def backlog(self) -> int:
         """How many sources are waiting."""
         self.list_new()
-        return int(self._rows("SELECT count(*) FROM index_sources WHERE complete = 0")[0][0])
+        return int(self._rows("SELECT count(*) FROM index_sources WHERE complete = FALSE")[0][0])
 
     def progress(self, sources: Collection[int]) -> list[Progress]:
-        rows = self._rows(f"{_PROGRESS} source {_AMONG} ORDER BY source", (json.dumps(list(sources)),))
-        return [Progress(*row) for row in rows]
+        query = f"SELECT {_PROGRESS} FROM index_sources WHERE source IN ? ORDER BY source"
+        return [Progress(*row) for row in self._rows(query, (list(sources),))] if sources else []
 
-    def tools(self, source: int) -> dict[str, str]:
-        rows = self._rows("SELECT tools FROM index_sources WHERE source = ?", (source,))
-        return dict(json.loads(rows[0][0])) if rows else {}
-
-    def exists(self, source: int) -> bool:
-        return bool(self._rows(f"SELECT 1 WHERE {_EXISTS.format(':source')}", {"source": source}))
+    def tools(self, sources: Collection[int]) -> dict[int, dict[str, str]]:
+        """For each source, the names of the calls that it answers."""
+        query = "SELECT source, tools FROM index_sources WHERE source IN ?"
+        return {source: json.loads(tools) for source, tools in self._rows(query, (list(sources),))} if sources else {}
 
     def add(self, additions: Sequence[Addition]) -> None:
         """One is passed over if its source has been changed meanwhile, or another process has indexed it."""
-        touched = {addition.after.shard for addition in additions} | {max(self.shards(), default=None)}
-        with suppress(LostShardError), self._mending(list(filter(None, touched))), self.database.writing():
-            for (source, _, passages, revision, _), rows, complete, tools in additions:
-                if not self.exists(source):
-                    self.remove([source])
-                    continue
-                values = (self._open_shard() if rows else None, len(rows), complete, json.dumps(tools))
-                if (advanced := self._rows(_ADVANCE, (*values, source, passages, revision))) and rows:
-                    [(shard,)] = advanced
-                    self._rows("UPDATE index_shards SET passages = passages + ? WHERE id = ?", (len(rows), shard))
-                    for row in rows:
-                        self._rows(f"INSERT INTO {table(shard)} (rowid, text) VALUES (?, ?)", row)
+        with self.database.writing():
+            now = self.progress([addition.after.source for addition in additions])
+            if deleted := [progress.source for progress in now if progress.size is None]:
+                self.remove(deleted)
+            standing = {progress.stage() for progress in now if progress.size is not None and not progress.complete}
+            if current := [addition for addition in additions if addition.after.stage() in standing]:
+                self._write(list(self._place(current)))
 
-    def _open_shard(self) -> int:
-        for shard, passages in self._rows("SELECT id, passages FROM index_shards ORDER BY id DESC LIMIT 1"):
-            if passages < SHARD_PASSAGES:
-                return int(shard)
-            # It was written in many small segments, and a look-up reads each. As one, it answers twice as fast.
-            self._rows(f"INSERT INTO {table(shard)} ({table(shard)}) VALUES ('optimize')")
+    def _place(self, additions: Sequence[Addition]) -> Iterator[Placed]:
+        """All of a source goes in one shard, the newest when it was begun."""
+        last = self._rows("SELECT id, passages FROM index_shards ORDER BY id DESC LIMIT 1")
+        [(newest, filled)] = last or [(None, SHARD_PASSAGES)]
+        for (source, shard, *_), rows, complete, tools in additions:
+            if rows and not shard:
+                if filled >= SHARD_PASSAGES:
+                    newest, filled = self._open_shard(newest), 0
+                shard = newest
+            filled += len(rows) if shard == newest else 0
+            yield Placed(source, shard, rows, complete, json.dumps(tools))
+
+    def _open_shard(self, full: int | None) -> int:
+        """The next after one that is full."""
         [(shard,)] = self._rows("INSERT INTO index_shards (passages) VALUES (0) RETURNING id")
-        self._rows(f"CREATE VIRTUAL TABLE {table(shard)} USING fts5(text, content='', columnsize=0, tokenize='ascii')")
         return int(shard)
 
     def remove(self, sources: Iterable[int]) -> None:
@@ -130,100 +208,9 @@ class FullText:
 
         Those that still exist are indexed again, as they then are.
         """
-        listed = (json.dumps(list(sources)),)
+        listed = list(sources)
         with self.database.writing():
             self.list_new()
-            for (shard,) in self._rows(f"SELECT DISTINCT shard FROM index_sources WHERE source {_AMONG}", listed):
-                if shard:
-                    self._drop(shard)
-            self._rows(f"{_RESET} WHERE source {_AMONG}", listed)
-            self._rows(f"DELETE FROM index_sources WHERE source {_AMONG} AND NOT {_EXISTS.format('source')}", listed)
-
-    def repair(self) -> None:
-        for shard in self.shards():
-            if not _readable(self._rows, shard):
-                self._drop(shard)
-
-    def discard(self) -> Iterator[None]:
-        """Empty the index in steps that each write little, as a full disk needs. A step is one transaction."""
-        for shard in self.shards():
-            data = f"{table(shard)}_data"
-            while self._rows(f"DELETE FROM {data} WHERE id IN (SELECT id FROM {data} LIMIT 100) RETURNING id"):
-                yield
-            self._drop(shard)
-            yield
-
-    def _drop(self, shard: int) -> None:
-        with self.database.writing():
-            self._rows(f"{_RESET} WHERE shard = ?", (shard,))
-            self._rows("DELETE FROM index_shards WHERE id = ?", (shard,))
-            drop_table(self._rows, table(shard))
-
-    @contextmanager
-    def _mending(self, shards: Sequence[int]) -> Iterator[None]:
-        """Drops these shards if they fail for any other reason than the state of the file or the disk."""
-        try:
-            yield
-        except DBAPIError as error:
-            if not shards or not _concerns_table(error.orig) or self.database.damaged:
-                raise
-            for shard in shards:
-                self._drop(shard)
-            raise LostShardError from error
-
-    def keys(self, shard: int, phrases: Sequence[Phrase], within: range) -> list[int]:
-        """The passages that hold all the phrases, in order. Tokens have no quotes, so none can break the syntax."""
-        match = " AND ".join(f'"{" ".join(tokens)}"{"*" * prefix}' for tokens, prefix in phrases)
-        name = table(shard)
-        query = f"SELECT json_group_array(rowid) FROM {name} WHERE {name} MATCH ? AND rowid >= ? AND rowid < ?"
-        with self._mending([shard]):
-            [(found,)] = self._rows(query, (match, within.start, within.stop))
-        return msgspec.json.decode(found, type=list[int])
-
-    def containing(self, shard: int, fragment: str) -> list[str]:
-        """The shard's tokens that have this inside them."""
-        with self._mending([shard]), _vocabulary(self._rows, shard):
-            return [token for (token,) in self._rows("SELECT term FROM vocabulary WHERE instr(term, ?)", (fragment,))]
-
-
-def drop_table(run: Callable[[str], object], name: str) -> None:
-    """Drop an FTS5 table, even a damaged one. SQLite opens a table to drop it, so it is first made an empty one."""
-    run(f"CREATE TABLE IF NOT EXISTS {name}_data (id INTEGER PRIMARY KEY, block BLOB)")
-    run(f"CREATE TABLE IF NOT EXISTS {name}_config (k PRIMARY KEY, v) WITHOUT ROWID")
-    run(f"REPLACE INTO {name}_data VALUES (10, zeroblob(7))")  # the list of segments, with none in it
-    run(f"REPLACE INTO {name}_config VALUES ('version', 4)")
-    for dropped in (name, f"{name}_data", f"{name}_config"):
-        run(f"DROP TABLE IF EXISTS {dropped}")
-
-
-def broken_shards(connection: sqlite3.Connection) -> list[int]:
-    """Reads the whole index, and writes nothing to the archive."""
-    shards = [shard for (shard,) in connection.execute("SELECT id FROM index_shards").fetchall()]
-    return [shard for shard in shards if not _readable(lambda sql: connection.execute(sql).fetchall(), shard)]
-
-
-def _readable(run: Callable[[str], object], shard: int) -> bool:
-    try:
-        # This goes first: a scan reports a table that cannot be opened as damage to the whole file.
-        run(f"SELECT count(*) FROM {table(shard)}('a')")
-        with _vocabulary(run, shard):
-            run("SELECT total(cnt) FROM vocabulary")
-    except (sqlite3.Error, DBAPIError) as error:
-        if not _concerns_table(getattr(error, "orig", error)):
-            raise
-        return False
-    return True
-
-
-@contextmanager
-def _vocabulary(run: Callable[[str], object], shard: int) -> Iterator[None]:
-    run(f"CREATE VIRTUAL TABLE temp.vocabulary USING fts5vocab(main, {table(shard)}, row)")
-    try:
-        yield
-    finally:
-        run("DROP TABLE temp.vocabulary")
-
-
-def _concerns_table(error: BaseException | None) -> bool:
-    """FTS5 reports a table that it cannot open, or that is gone, as a plain error."""
-    return getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_CORRUPT_VTAB, sqlite3.SQLITE_ERROR)
+            self._take_out(listed)
+            self._rows(f"DELETE FROM index_sources WHERE source IN ? AND NOT {_EXISTS}", (listed,))
+            self._rows(f"{RESET} WHERE source IN ?", (listed,))

@@ -287,7 +287,7 @@ denylist = Table(
     sqlite_autoincrement=True,
 )
 
-# The search index: each shard is a small table of tokens, which `fulltext` makes and drops. It holds no text.
+# The search index: each shard is a part of it, whose tokens the dialect's `fulltext` stores.
 index_shards = Table(
     "index_shards",
     metadata,

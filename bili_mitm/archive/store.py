@@ -240,6 +240,14 @@ class Store:
         wire, raw = self.original(original)
         return WIRES[wire].item(raw)
 
+    def items(self, of: Iterable[int]) -> dict[int, Item]:
+        """Those of these originals that exist."""
+        query, wanted = "SELECT id, wire, data, bases FROM originals WHERE id IN ?", list(of)
+        return {
+            original: WIRES[wire].item(expand(data, self._joined(json.loads(bases or "[]"))))
+            for original, wire, data, bases in (self._rows(query, (wanted,)) if wanted else ())
+        }
+
     def branch(self, branch: int) -> Row[Any]:
         return self.run(_BRANCHES.where(branches.c.id == branch)).one()
 

@@ -7,7 +7,7 @@ and the texts.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import islice, permutations
 
 from bili_mitm.ranking import candidates, merging, scoring
 from bili_mitm.ranking.corpus import Corpus, Texts
@@ -32,13 +32,14 @@ def rank(corpus: Corpus, text: str, room: Room) -> list[Match]:
     count = query.style.spare + room.matches  # as many again may turn out to be in view
     scored: list[scoring.Scored] = []
     in_view: set[int] = set()
-    for key, context in candidates.candidates(query, terms, 2 * count).items():
-        if len(scored) - len(in_view) == count:
-            break
-        if (passage := corpus.passage(key)) and (one := scoring.score(key, passage, query, terms, context)):
-            scored.append(one)
-            if corpus.in_view(key, passage, one.focus):
-                in_view.add(key)
+    contexts = candidates.candidates(query, terms, 2 * count)
+    unread = iter(contexts)
+    while keys := list(islice(unread, count - len(scored) + len(in_view))):
+        for key, passage in corpus.read(keys).items():
+            if one := scoring.score(key, passage, query, terms, contexts[key]):
+                scored.append(one)
+                if corpus.in_view(key, passage, one.focus):
+                    in_view.add(key)
     chosen = merging.choose(scored, in_view, room)
     for newer, older in permutations(chosen, 2):
         if merging.differ(newer, older) and corpus.is_later(newer.key, older.key):

@@ -31,8 +31,8 @@ class Corpus(Protocol):
     def containing(self, fragment: str) -> list[str]:
         """Some tokens with this inside them."""
 
-    def passage(self, key: int) -> Passage | None:
-        """None for one that is not to be shown."""
+    def read(self, keys: Sequence[int]) -> dict[int, Passage]:
+        """These passages in the same order, without those that are not to be shown."""
 
     def in_view(self, key: int, passage: Passage, focus: range) -> bool:
         """Whether the reader has the passage before them already, and above all the part of it that matched."""
@@ -71,8 +71,8 @@ class Texts:
     def containing(self, fragment: str) -> list[str]:
         return sorted(token for token in self.holders if fragment in token)
 
-    def passage(self, key: int) -> Passage:
-        return self.passages[key]
+    def read(self, keys: Sequence[int]) -> dict[int, Passage]:
+        return {key: self.passages[key] for key in keys}
 
     def in_view(self, key: int, passage: Passage, focus: range) -> bool:
         return False

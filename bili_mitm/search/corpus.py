@@ -1,19 +1,21 @@
 """The archive as the ranking sees it, for the length of one search."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from bili_mitm.archive.fulltext import Share
 from bili_mitm.archive.selection import Selection
 from bili_mitm.archive.store import Lineage
 from bili_mitm.archive.views import Views
+from bili_mitm.folding.layout import Block
 from bili_mitm.items import message_ref
 from bili_mitm.ranking.corpus import Postings
 from bili_mitm.ranking.passages import PLACE_SHIFT, VOICE_BITS, Passage, Voice, number_of
 from bili_mitm.ranking.query import Term
 from bili_mitm.ranking.visible import Visible
+from bili_mitm.search import cutting
 from bili_mitm.search.index import Coverage, Index, tag
 from bili_mitm.search.reach import EVERY_REF, REF_BITS
 
@@ -22,17 +24,19 @@ PROJECT_POSTINGS = 1500  # the same in project memory, where an old conversation
 EXACT_SHARDS = 4  # the newest of a project, in which phrases are looked up as they stand
 SCAN_SECONDS = 0.25
 EVERY_KEY = range(-(2**62), 2**62)
-_ENTRY = """
-SELECT entries.sequence, conversation, ref, time FROM entries JOIN branches ON branches.id = branch
-WHERE original = :source AND (:branch IS NULL OR branch = :branch AND ref = :ref)
-ORDER BY side, entries.sequence DESC, ref DESC LIMIT 1
+_ENTRIES = """
+SELECT original, sequence, conversation, ref, time FROM (
+    SELECT original, entries.sequence, conversation, ref, time,
+    row_number() OVER (PARTITION BY original ORDER BY side, entries.sequence DESC, ref DESC) AS choice
+    FROM entries CROSS JOIN branches WHERE branches.id = branch AND original IN ? {}
+) AS uses WHERE choice = 1
 """
-_BLOCK = """
-SELECT coalesce(entries.sequence, started), conversation, coalesce(time, updated)
-FROM blocks JOIN branches ON branches.id = blocks.branch
-LEFT JOIN entries ON entries.branch = blocks.branch AND position < :end
-WHERE blocks.id = -:source ORDER BY position DESC LIMIT 1
+_AT_PLACES = f"AND ((branch << {REF_BITS}) | ref) IN ?"
+_BLOCKS = """
+SELECT -blocks.id, started, conversation, branch, updated FROM blocks CROSS JOIN branches
+WHERE branches.id = branch AND blocks.id IN ?
 """
+_LAST_ENTRY = "SELECT sequence, time FROM entries WHERE branch = ? AND position < ? ORDER BY position DESC LIMIT 1"
 
 
 @dataclass(frozen=True)
@@ -70,13 +74,22 @@ class ArchiveCorpus:
     only: Filter
     lineage: Lineage
     coverage: Coverage | None
-    _passages: dict[int, list[Passage]] = field(default_factory=dict)
+    _passages: dict[int, list[Passage]] = field(default_factory=dict)  # by source, as the next three
+    _blocks: dict[int, Block] = field(default_factory=dict)
+    _uses: dict[int, Any] = field(default_factory=dict)  # a row of _ENTRIES or of _BLOCKS
+    _addresses: dict[int, Address] = field(default_factory=dict)
     _words: dict[str, dict[int, list[int]]] = field(default_factory=dict)  # each one's postings in the shards read
 
     def __post_init__(self) -> None:
+        self._fulltext, self._rows = self.index.fulltext, self.index.database.rows
         self.reach = self.coverage.reach if self.coverage else None
-        shards = self.coverage.shards if self.coverage else self.index.fulltext.shards()
-        self.size, self._shards = sum(shards.values()), sorted(shards.items(), reverse=True)
+        if self.coverage:
+            shares = self.coverage.shares()
+        else:
+            shares = [Share(shard, passages, None, [EVERY_KEY]) for shard, passages in self._fulltext.shards().items()]
+        shares.sort(reverse=True)
+        self.size, self._batches = sum(share.passages for share in shares), self._fulltext.batches(shares)
+        self._rough = {share.shard for share in shares[EXACT_SHARDS:] if self.only.project}
         self._own = dict(self.lineage)
 
     def postings(self, terms: Sequence[Term]) -> Postings:
@@ -84,25 +97,32 @@ class ArchiveCorpus:
         keys: list[int] = []
         read = 0
         by_shard: dict[int, list[int]] = {}
-        is_pair = any(len(term.tokens) == 2 and not term.prefix for term in terms)
-        for age, (shard, passages) in enumerate(self._shards):
-            roughly = bool(self.only.project) and age >= EXACT_SHARDS
-            found = self._inferred(shard, terms, roughly=roughly)
-            if found is None and roughly and is_pair:  # with a common word: the slowest look-up, and the least telling
-                break
-            if found is None:
-                parts = (self.index.fulltext.keys(shard, terms, stretch) for stretch in self._stretches(shard))
-                found = [*chain.from_iterable(map(self._keys, parts))]
-            by_shard[shard] = found
+        for share, found in self._newest_first(terms):
+            by_shard[share.shard] = found
             keys += found
-            read += passages
+            read += share.passages
             if len(keys) >= (PROJECT_POSTINGS if self.only.project else MOST_POSTINGS):
                 break
         if len(terms) == len(terms[0].tokens) == 1 and not terms[0].prefix:
             self._words[terms[0].tokens[0]] = by_shard
         return Postings(keys, len(keys) * self.size / max(read, 1))
 
-    def _inferred(self, shard: int, terms: Sequence[Term], *, roughly: bool) -> list[int] | None:
+    def _newest_first(self, terms: Sequence[Term]) -> Iterator[tuple[Share, list[int]]]:
+        """The postings in each shard. A pair with a common word is the slowest look-up and the least telling, so it
+        ends at the first shard in which phrases are only taken roughly."""
+        is_pair = any(len(term.tokens) == 2 and not term.prefix for term in terms)
+        passed_over = self._rough if is_pair else ()
+        for batch in self._batches:
+            known = {share.shard: self._inferred(share.shard, terms) for share in batch}
+            asked = [share for share in batch if known[share.shard] is None and share.shard not in passed_over]
+            rows = self._fulltext.keys(asked, terms) if asked else {}
+            for share in batch:
+                found = self._keys(rows[share.shard]) if share.shard in rows else known[share.shard]
+                if found is None:
+                    return
+                yield share, found
+
+    def _inferred(self, shard: int, terms: Sequence[Term]) -> list[int] | None:
         """A shard's postings, if those of the single words that were looked up before tell them.
 
         Roughly, a phrase stands wherever all its words do. Scoring reads the passage, and knows better.
@@ -112,14 +132,7 @@ class ArchiveCorpus:
         if not (known := sorted((word[shard] for word in words if shard in word), key=len)):
             return None
         common = set(known[0]).intersection(*known[1:])
-        return sorted(common) if not common or (roughly and len(known) == len(tokens)) else None
-
-    def _stretches(self, shard: int) -> list[range]:
-        """The rows of a shard that are worth a look-up."""
-        if not self.coverage:
-            return [EVERY_KEY]
-        of_blocks, of_originals = self.coverage.reach.stretches
-        return [of_blocks, of_originals] if shard in self.coverage.with_blocks else [of_originals]
+        return sorted(common) if not common or (shard in self._rough and len(known) == len(tokens)) else None
 
     def _keys(self, rows: list[int]) -> list[int]:
         if self.only.role:
@@ -133,29 +146,47 @@ class ArchiveCorpus:
     def containing(self, fragment: str) -> list[str]:
         """From as many shards as can be read in a moment."""
         deadline, found = time.monotonic() + SCAN_SECONDS, list[str]()
-        for shard, _ in self._shards:
-            found += self.index.fulltext.containing(shard, fragment)
+        for batch in self._batches:
+            found += self._fulltext.containing(batch, fragment)
             if time.monotonic() > deadline:
                 break
         return list(dict.fromkeys(found))
 
-    def passage(self, key: int) -> Passage | None:
-        source, _, ref = self._locate(key)
-        if source not in self._passages:
-            self._passages[source] = list(self.index.passages(source)) if self._may_show(key) else []
-        passage = next(islice(self._passages[source], number_of(key), None), None)
-        asks = passage and passage.voice is Voice.USER and self._is_own(key) and ref == self.only.question
-        return None if asks else passage
+    def read(self, keys: Sequence[int]) -> dict[int, Passage]:
+        sources = {key: self._locate(key)[0] for key in keys}
+        self._cut({source: key for key, source in sources.items() if source not in self._passages})
+        found = {}
+        for key, source in sources.items():
+            for passage in self._passages[source][number_of(key) :][:1]:
+                asks = passage.voice is Voice.USER and self._is_own(key) and self._locate(key)[2] == self.only.question
+                if not asks:
+                    found[key] = passage
+        return found
 
-    def _may_show(self, key: int) -> bool:
-        source, _, _ = self._locate(key)
-        if source > 0:  # one from a hidden round has no ref
-            return bool(self.reach or self._entry(source, None, 0))
-        if not self._is_own(key):
-            return True
-        block, refs = self.index.block(source), self.only.refs
-        current = block == self.views.block(self.lineage, block.number)  # neither rewritten nor left by a rewind
-        return current and block.first_ref < refs.stop and refs.start <= block.last_ref
+    def _cut(self, sources: dict[int, int]) -> None:
+        """Read these sources, each given with one of its keys. An original from a hidden round has no entry and so no
+        ref, and one may have been forgotten just now. Neither is shown."""
+        self._passages |= {source: [] for source in sources}
+        if originals := [source for source in sources if source > 0]:
+            places = [sources[source] >> PLACE_SHIFT for source in originals]
+            condition, values = (_AT_PLACES, (originals, places)) if self.reach else ("", (originals,))
+            self._uses |= {row[0]: row[1:] for row in self._rows(_ENTRIES.format(condition), values)}
+        if blocks := [-source for source in sources if source < 0]:
+            self._uses |= {row[0]: row[1:] for row in self._rows(_BLOCKS, (blocks,))}
+        texts = self.index.read(sources.keys() & self._uses.keys())
+        tools = self._fulltext.tools(texts)
+        for source, text in texts.items():
+            if isinstance(text, Block):
+                self._blocks[source] = text
+                if self._is_own(sources[source]) and not self._is_current(text):
+                    continue
+            self._passages[source] = list(cutting.passages(text, tools.get(source, {})))
+
+    def _is_current(self, block: Block) -> bool:
+        """Whether it is among the refs that are searched, and neither rewritten nor left by a rewind."""
+        refs = self.only.refs
+        within = block.first_ref < refs.stop and refs.start <= block.last_ref
+        return within and block == self.views.block(self.lineage, block.number)
 
     def in_view(self, key: int, passage: Passage, focus: range) -> bool:
         return (self._is_own(key) and self._locate(key)[2] in self.only.live) or self.only.visible.holds(passage, focus)
@@ -172,21 +203,22 @@ class ArchiveCorpus:
         source, branch, ref = self._locate(key)
         if branch is None or branch not in self._own:
             return False
-        return (ref if source > 0 else self.index.block(source).newest_ref) <= self._own[branch]
+        return (ref if source > 0 else self._blocks[source].newest_ref) <= self._own[branch]
 
     def address(self, key: int) -> Address:
-        source, branch, ref = self._locate(key)
+        """Of a passage that has been read."""
+        source, branch, _ = self._locate(key)
         elsewhere = branch is not None and not self._is_own(key)
         if source > 0:
-            sequence, conversation, ref, stored = self._entry(source, branch, ref)
+            sequence, conversation, ref, stored = self._uses[source]
             return Address(sequence, ref, conversation, message_ref(ref), stored, elsewhere)
-        block = self.index.block(source)
-        [(sequence, conversation, stored)] = self.index.database.rows(_BLOCK, {"source": source, "end": block.end})
-        return Address(sequence, block.last_ref, conversation, f"b{block.number}", stored, elsewhere)
-
-    def _entry(self, source: int, branch: int | None, ref: int) -> Any:
-        rows = self.index.database.rows(_ENTRY, {"source": source, "branch": branch, "ref": ref})
-        return rows[0] if rows else None
+        if source not in self._addresses:
+            block, (started, conversation, branch, updated) = self._blocks[source], self._uses[source]
+            [(sequence, stored)] = self._rows(_LAST_ENTRY, (branch, block.end)) or [(started, updated)]
+            self._addresses[source] = Address(
+                sequence, block.last_ref, conversation, f"b{block.number}", stored, elsewhere
+            )
+        return self._addresses[source]
 
     def _locate(self, key: int) -> tuple[int, int | None, int]:
         """Its source and, within a reach, its branch and ref."""

@@ -24,11 +24,13 @@ RETRIEVED = re.compile(
 )
 
 
-def of_item(item: Item, tools: Mapping[str, str]) -> Iterator[Passage]:
-    """bili's own calls and their results repeat the question and the archive, so they are left out.
+def passages(source: Item | Block, tools: Mapping[str, str]) -> Iterator[Passage]:
+    """`tools` gives the name of each call that an item answers."""
+    return _of_block(source) if isinstance(source, Block) else _of_item(source, tools)
 
-    `tools` gives the name of each call that the item answers.
-    """
+
+def _of_item(item: Item, tools: Mapping[str, str]) -> Iterator[Passage]:
+    """bili's own calls and their results repeat the question and the archive, so they are left out."""
     whole, start = item.text, 0
     made = item.of(Kind.CALL)
     only_looks_up = bool(made) and all(map(_asks_bili, made))
@@ -42,7 +44,7 @@ def of_item(item: Item, tools: Mapping[str, str]) -> Iterator[Passage]:
             yield from split(whole, stretch, voice, tool)
 
 
-def of_block(block: Block) -> Iterator[Passage]:
+def _of_block(block: Block) -> Iterator[Passage]:
     """Only the model's digests. All else in a block is copied from originals."""
     text = "\n".join(note.text for note in block.notes if note.topic is Topic.DIGEST)
     return split(text, range(len(text)), Voice.DIGEST)

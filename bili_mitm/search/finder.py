@@ -21,7 +21,7 @@ from bili_mitm.archive.views import Views
 from bili_mitm.errors import ArchiveError
 from bili_mitm.ranking.merging import Match, Room
 from bili_mitm.search.corpus import Address, ArchiveCorpus, Filter
-from bili_mitm.search.index import BATCH_SECONDS, SLICE_SECONDS, Coverage, Index
+from bili_mitm.search.index import BATCH_SECONDS, Coverage, Index
 from bili_mitm.search.project import ProjectReach
 from bili_mitm.search.reach import EVERY_REF, Reach
 
@@ -53,7 +53,6 @@ class Search:
         self.database, self.views, self.index = database, views, Index(database, views.store)
         self._coverages: OrderedDict[tuple[int, range], Coverage] = OrderedDict()
         self._projects: LRUCache[str, ProjectReach] = LRUCache(KEPT_PROJECTS)
-        self._data_version = 0
 
     @classmethod
     def of(cls, archive: "Archive") -> Self:
@@ -70,16 +69,16 @@ class Search:
 
     def project(self, repository: str) -> ProjectReach:
         """A project's memory, which has noted what has changed. Its `advance` takes that in."""
-        reach = self._projects.get(repository)
-        if not reach or self._has_lost_shards(reach.coverage) or not reach.refresh():
-            reach = self._projects[repository] = ProjectReach(self.views.store, repository)
+        reach, removals = self._projects.get(repository), self.index.fulltext.removals()
+        if not reach or reach.coverage.is_outdated(removals) or not reach.refresh():
+            reach = self._projects[repository] = ProjectReach(self.views.store, repository, removals)
             reach.refresh()
         return reach
 
     def catch_up_project(self, repository: str) -> Coverage:
         """Read and index what is new in a project's memory, in small steps with other work between."""
         reach, steps = self.project(repository), 0
-        while self.index.add_some(SLICE_SECONDS, reach.coverage) or reach.advance():
+        while self.index.add_some(self.index.fulltext.slice_seconds, reach.coverage) or reach.advance():
             self._give_way()
             steps += 1
         if steps > FEW_STEPS:  # meanwhile something may have been rewound or forgotten
@@ -93,19 +92,17 @@ class Search:
             self._give_way()
         return reach.lineage_of(conversation)
 
-    def _has_lost_shards(self, coverage: Coverage) -> bool:
-        return bool(coverage.shards.keys() - self.index.fulltext.shards().keys())
-
     def index_some(self, lineage: Lineage | None = None) -> bool:
         """Index for a few milliseconds what a lineage can search, or else anything. False if nothing was waiting."""
-        return self.index.add_some(SLICE_SECONDS, self._coverage(lineage, EVERY_REF) if lineage else None)
+        coverage = self._coverage(lineage, EVERY_REF) if lineage else None
+        return self.index.add_some(self.index.fulltext.slice_seconds, coverage)
 
     def catch_up(self, lineage: Lineage | None = None, refs: range = EVERY_REF) -> Coverage | None:
         """Index all that is waiting, of a lineage or else of the whole archive."""
-        coverage = self._coverage(lineage, refs) if lineage else None
-        while self.index.add_some(BATCH_SECONDS, coverage):
-            pass
-        return coverage
+        if lineage:
+            return self._indexed(self._coverage(lineage, refs))
+        self.index.add_all()
+        return None
 
     def find(self, query: str, limit: int, lineage: Lineage | None, only: Filter, tokens: float = inf) -> list[Hit]:
         """The best passages of a project's memory, of all that a lineage reaches, or else of the whole archive."""
@@ -123,21 +120,21 @@ class Search:
         if not (selection := only.selection):
             return self.catch_up(lineage, only.refs)
         rows = self.views.run(select(branches.c.id).where(branches.c.conversation.in_(selection.active_ids())))
-        coverage = Coverage(Reach(self.database, EVERY_REF, (selection.since, selection.until)))
-        coverage.reach.extend([(branch, NO_LIMIT) for branch in rows.scalars()])
+        reach = Reach(self.database, EVERY_REF, (selection.since, selection.until))
+        reach.extend([(branch, NO_LIMIT) for branch in rows.scalars()])
+        return self._indexed(Coverage(reach, self.index.fulltext.removals()))
+
+    def _indexed(self, coverage: Coverage) -> Coverage:
         while self.index.add_some(BATCH_SECONDS, coverage):
             pass
         return coverage
 
     def _coverage(self, lineage: Lineage, refs: range) -> Coverage:
-        """A coverage only grows, so it is made anew whenever something may have been deleted."""
-        key = (lineage[0][0], refs)
-        if (version := self.database.data_version()) != self._data_version:
-            self._data_version = version
-            self._coverages.clear()
+        """A coverage only grows, so it is made anew once the index has lost something that it may have counted."""
+        key, removals = (lineage[0][0], refs), self.index.fulltext.removals()
         coverage = self._coverages.pop(key, None)
-        if not coverage or self._has_lost_shards(coverage):
-            coverage = Coverage(Reach(self.database, refs))
+        if not coverage or coverage.is_outdated(removals):
+            coverage = Coverage(Reach(self.database, refs), removals)
         self._coverages[key] = coverage
         if len(self._coverages) > KEPT_COVERAGES:
             self._coverages.popitem(last=False)

@@ -13,19 +13,21 @@ from bili_mitm.search.reach import EVERY_REF, Reach
 
 AT_ONCE = 8  # conversations or branches in one step
 _STATES = f"""
-SELECT branches.id, sequence, updated, tip FROM conversations CROSS JOIN branches ON conversation = conversations.id
-WHERE repository = ? AND updated != {FORGOTTEN} AND NOT side
+SELECT branches.id, sequence, updated, tip FROM conversations CROSS JOIN branches
+WHERE conversation = conversations.id AND repository = ? AND updated != {FORGOTTEN} AND NOT side
 """
+# Of a conversation's branches, the head comes last.
 _HEADS = f"""
-SELECT branches.id FROM conversations CROSS JOIN branches ON conversation = conversations.id
-WHERE conversations.id = ? AND parent_session_id = '' AND {IS_CURRENT} ORDER BY sequence DESC, branches.id DESC LIMIT 1
+SELECT conversation, branches.id FROM conversations CROSS JOIN branches
+WHERE conversation = conversations.id AND conversations.id IN ? AND parent_session_id = '' AND {IS_CURRENT}
+ORDER BY sequence, branches.id
 """
 # Those whose reach may change with a conversation's: any that go by its id or, for a subagent, by an ancestor's.
 _AFFECTED = """
 WITH RECURSIVE affected(id, session_id, parent_session_id) AS (
-    SELECT id, session_id, parent_session_id FROM conversations WHERE id = ? UNION
+    SELECT id, session_id, parent_session_id FROM conversations WHERE id IN ? UNION
     SELECT other.id, other.session_id, other.parent_session_id FROM affected CROSS JOIN conversations AS other
-    ON other.session_id IN (affected.session_id, affected.parent_session_id) AND other.session_id != ''
+    WHERE other.session_id IN (affected.session_id, affected.parent_session_id) AND other.session_id != ''
 ) SELECT id FROM affected
 """
 
@@ -33,9 +35,9 @@ WITH RECURSIVE affected(id, session_id, parent_session_id) AS (
 class ProjectReach:
     """It is kept between searches, and reads again only the conversations that have changed."""
 
-    def __init__(self, store: Store, repository: str) -> None:
+    def __init__(self, store: Store, repository: str, removals: dict[int, int]) -> None:
         self.store, self.repository, self._rows = store, repository, store.database.rows
-        self.coverage = Coverage(Reach(store.database, EVERY_REF))
+        self.coverage = Coverage(Reach(store.database, EVERY_REF), removals)
         self._states: set[tuple[int, int, float, int]] = set()
         self._owners: dict[int, str] = {}  # the conversation of each of the project's branches
         self._families: dict[str, Lineage] = {}  # each conversation's branches, and those of its subagents
@@ -58,11 +60,11 @@ class ProjectReach:
     def advance(self) -> bool:
         """Take in a little of what has changed. Returns whether there was anything to do."""
         if self._changed:
-            for conversation in _some(self._changed):
-                self._stale.update(other for (other,) in self._rows(_AFFECTED, (conversation,)))
+            self._stale.update(other for (other,) in self._rows(_AFFECTED, (_some(self._changed),)))
         elif self._stale:
-            for conversation in _some(self._stale):
-                self._families[conversation] = self._family(conversation)
+            heads = dict(self._rows(_HEADS, (conversations := _some(self._stale),)))
+            for conversation in conversations:
+                self._families[conversation] = self._family(heads.get(conversation))
                 self._unread.update(dict(self._families[conversation]))
             if not self._stale:
                 self._unread |= self.coverage.reach.limit_to(b for family in self._families.values() for b in family)
@@ -72,13 +74,12 @@ class ProjectReach:
             return False
         return True
 
-    def _family(self, conversation: str) -> Lineage:
-        for (head,) in self._rows(_HEADS, (conversation,)):
-            if head in self._owners:
-                lineage = self.store.lineage(head)
-                family = [lineage, *subagents(self.store.database, lineage).values()]
-                return [(branch, limit) for own in family for branch, limit in own if branch in self._owners]
-        return []
+    def _family(self, head: int | None) -> Lineage:
+        if head not in self._owners:
+            return []
+        lineage = self.store.lineage(head)
+        family = [lineage, *subagents(self.store.database, lineage).values()]
+        return [(branch, limit) for own in family for branch, limit in own if branch in self._owners]
 
     def lineage_of(self, conversation: str) -> Lineage:
         """Those of a conversation's branches that are within reach."""

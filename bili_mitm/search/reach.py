@@ -1,8 +1,8 @@
 """The originals and blocks that one search may show: those of some branches, each up to a ref."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import batched
 from math import inf
 
 import msgspec
@@ -17,13 +17,17 @@ REF_BITS = 32
 BLOCKS_FROM = 1 << REF_BITS - 1
 EVERY_REF = range(BLOCKS_FROM)
 OUT_OF_REACH = 0  # as a place
+BRANCHES_AT_ONCE = 100
 
 _NEW_ENTRIES = f"""
-SELECT echo != 0, max(position), json_group_array(original), json_group_array(branch << {REF_BITS} | ref)
-FROM entries WHERE branch = ? AND position > ? AND ref BETWEEN ? AND ? AND time >= ? AND time < ? GROUP BY 1
+WITH wanted(id, last_read, last_ref) AS (VALUES {{}})
+SELECT branch, echo != 0, max(position), CAST(json_group_array((branch << {REF_BITS}) | ref) AS text),
+CAST(json_group_array(original) AS text) FROM wanted CROSS JOIN entries
+WHERE branch = id AND position > last_read AND ref BETWEEN ? AND last_ref AND time >= ? AND time < ?
+GROUP BY 1, 2 ORDER BY 1, 2
 """
-_NEW_BLOCKS = "SELECT id, branch FROM blocks WHERE id > ?"
-_BLOCKS_OF = "SELECT id, branch FROM blocks WHERE branch IN (SELECT value FROM json_each(?))"
+_NEW_BLOCKS = "SELECT id, branch FROM blocks WHERE id > ? ORDER BY id"
+_BLOCKS_OF = "SELECT id, branch FROM blocks WHERE branch IN ? ORDER BY id"
 
 
 @dataclass
@@ -56,18 +60,20 @@ class Reach:
             self.places, self.sources = dict.fromkeys(self.places, OUT_OF_REACH), {}
             self._read, self._replies, before = {}, {}, {}
         self.limits, changed = limits, {branch for branch, _ in limits.items() - before.items()}
-        self._add_blocks(self.database.rows(_BLOCKS_OF, (json.dumps(list(changed)),)) if changed else [])
+        self._add_blocks(self.database.rows(_BLOCKS_OF, (list(changed),)) if changed else [])
         return changed
 
     def read(self, branches: Iterable[int]) -> None:
         """Take in the new entries of these branches."""
-        for branch in sorted(self.limits.keys() & branches):
-            self.places.update(dict.fromkeys(self._replies.pop(branch, ()), OUT_OF_REACH))
-            refs = (self.refs.start, min(self.limits[branch], self.refs.stop - 1))
-            values = (branch, self._read.get(branch, -1), *refs, *self.period)
-            for is_reply, last, *lists in self.database.rows(_NEW_ENTRIES, values):
-                originals, places = (msgspec.json.decode(found, type=list[int]) for found in lists)
-                self._originals = self._add(originals, places, self._originals)
+        for batch in batched(sorted(self.limits.keys() & branches), BRANCHES_AT_ONCE):
+            wanted: list[int] = []
+            for branch in batch:
+                self.places.update(dict.fromkeys(self._replies.pop(branch, ()), OUT_OF_REACH))
+                wanted += branch, self._read.get(branch, -1), min(self.limits[branch], self.refs.stop - 1)
+            query = _NEW_ENTRIES.format(", ".join(["(?, ?, ?)"] * len(batch)))
+            for branch, is_reply, last, *lists in self.database.rows(query, (*wanted, self.refs.start, *self.period)):
+                places, originals = (msgspec.json.decode(found, type=list[int]) for found in lists)
+                self._originals = self._add(dict(sorted(zip(places, originals, strict=True))), self._originals)
                 if is_reply:
                     self._replies[branch] = originals
                 else:
@@ -81,19 +87,21 @@ class Reach:
         self._last_block = newest
 
     def _add_blocks(self, rows: list[tuple[int, int]]) -> None:
-        for row, branch in rows:
-            limit = self.limits.get(branch)
-            if limit and not self.places.get(-row) and (limit == NO_LIMIT or self._newest_ref(row) <= limit):
-                self._blocks = self._add([-row], [branch << REF_BITS | BLOCKS_FROM | row], self._blocks)
+        """A branch that is reached only up to a ref gives the blocks that speak of nothing after that."""
+        new = {row: branch for row, branch in rows if self.limits.get(branch) and not self.places.get(-row)}
+        if doubtful := [row for row, branch in new.items() if self.limits[branch] != NO_LIMIT]:
+            for row, data in self.database.rows("SELECT id, data FROM blocks WHERE id IN ?", (doubtful,)):
+                if unpack(data, Block).newest_ref > self.limits[new[row]]:
+                    del new[row]
+        if new:
+            places = {branch << REF_BITS | BLOCKS_FROM | row: -row for row, branch in new.items()}
+            self._blocks = self._add(places, self._blocks)
 
-    def _newest_ref(self, block: int) -> int:
-        [(data,)] = self.database.rows("SELECT data FROM blocks WHERE id = ?", (block,))
-        return unpack(data, Block).newest_ref
-
-    def _add(self, sources: list[int], places: list[int], known: range) -> range:
+    def _add(self, by_place: dict[int, int], known: range) -> range:
+        sources = by_place.values()
         self.new += sorted({source for source in sources if source not in self.places})
-        self.places.update(zip(sources, places, strict=True))
-        self.sources.update(zip(places, sources, strict=True))
+        self.places.update(zip(sources, by_place, strict=True))
+        self.sources.update(by_place)
         ends = [min(sources), max(sources), *known[:1], *known[-1:]]
         return range(min(ends), max(ends) + 1)
 

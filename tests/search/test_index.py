@@ -11,21 +11,23 @@ from hypothesis import strategies as st
 
 from bili_mitm.archive import Archive, fulltext
 from bili_mitm.archive.database import shrink
+from bili_mitm.archive.sqlite.fulltext import broken_shards
 from bili_mitm.config import Config
 from bili_mitm.engine.pipeline import Engine, Origin
 from bili_mitm.models import counting
 from bili_mitm.ranking import search_texts
-from bili_mitm.search import corpus, finder
+from bili_mitm.search import corpus
 from bili_mitm.search.corpus import Filter
 from bili_mitm.search.finder import Search
 from bili_mitm.wires import WIRES
+from tests.postgres import IN_PLACE_OF_SQLITE, archive_at
 
 URL = "http://localhost/v1/chat/completions"
 
 
 @pytest.fixture
 def archive(tmp_path):
-    with Archive(tmp_path) as archive:
+    with archive_at(tmp_path) as archive:
         yield archive
 
 
@@ -41,8 +43,8 @@ def small_shards(monkeypatch):
 
 
 @pytest.fixture
-def one_passage_a_slice(monkeypatch):
-    monkeypatch.setattr(finder, "SLICE_SECONDS", 0)
+def one_passage_a_slice(archive, monkeypatch):
+    monkeypatch.setattr(type(archive.index), "slice_seconds", 0)
 
 
 def store(archive, texts):
@@ -71,7 +73,12 @@ def rewrite(archive, original, text):
 
 def in_file(archive):
     archive.database.rows("PRAGMA wal_checkpoint(TRUNCATE)")
-    return archive.path.read_bytes().decode("latin-1")
+    return archive.database.path.read_bytes().decode("latin-1")
+
+
+def indexed_tokens(archive):
+    shares = [fulltext.Share(shard, count, None, [corpus.EVERY_KEY]) for shard, count in archive.index.shards().items()]
+    return set(archive.index.containing(shares, ""))
 
 
 def indexed_passages(search):
@@ -106,8 +113,8 @@ def test_other_conversations_neither_show_nor_crowd_out_ones_own(archive, search
 
 def test_a_large_original_is_indexed_in_slices_and_read_once(archive, search, one_passage_a_slice, monkeypatch):
     store(archive, ["".join(f"row mark{n} {'.' * 400}\n" for n in range(40))])
-    reads, item = [], archive.store.item
-    monkeypatch.setattr(archive.store, "item", lambda original: reads.append(original) or item(original))
+    reads, items = [], archive.store.items
+    monkeypatch.setattr(archive.store, "items", lambda originals: reads.extend(originals) or items(originals))
 
     assert sum(iter(search.index_some, False)) >= 20 and len(reads) == 1
     assert all(f"mark{n} " in found(search, f"mark{n}")[0] for n in range(40))
@@ -125,7 +132,7 @@ def test_a_conversation_indexes_only_its_own_backlog(archive, search, one_passag
 
 def test_two_processes_index_each_passage_once(archive, search, tmp_path, one_passage_a_slice):
     lineage = store(archive, ["".join(f"row mark{n} {'.' * 800}\n" for n in range(9))])
-    with Archive(tmp_path) as other:
+    with archive_at(tmp_path) as other:
         second = Search.of(other)
         while search.index_some() | second.index_some():
             pass
@@ -171,11 +178,11 @@ def test_no_series_of_changes_leaves_a_token_in_the_index_or_loses_another(archi
             assert found(search, f"masked{original}x") == [f"masked{original}x"]
 
     assert all(found(search, secret) == [f"{secret} kept"] for secret in secrets.values())
-    shards = search.index.fulltext.shards()
-    tokens = {token for shard in shards for token in search.index.fulltext.containing(shard, "")}
+    tokens = indexed_tokens(archive)
     assert tokens.isdisjoint(removed) and tokens.issuperset(secrets.values())
 
 
+@pytest.mark.sqlite
 def test_a_removed_token_is_gone_from_the_file(archive, search):
     lineage = store(archive, ["the password is XYLOPHONE77", "Noted.", "the weather is fine"])
     assert found(search, "xylophone77", lineage) and "xylophone77" in in_file(archive)
@@ -194,9 +201,11 @@ def test_text_that_was_read_before_it_was_changed_is_not_indexed(archive, search
         patch.setattr(search.index.fulltext, "add", lambda rows: (rewrite(archive, entry.original, "gone"), add(rows)))
         search.index_some()
 
-    assert found(search, "gone") == ["gone"] and "xylophone77" not in in_file(archive)
+    assert found(search, "gone") == ["gone"] and "xylophone77" not in indexed_tokens(archive)
+    assert IN_PLACE_OF_SQLITE or "xylophone77" not in in_file(archive)
 
 
+@pytest.mark.sqlite
 def test_search_outlasts_over_a_thousand_removals(archive, search):
     archive.database.rows("PRAGMA synchronous = OFF")
     [entry] = archive.store.between(store(archive, ["one heron"]), 1, 1)
@@ -207,6 +216,7 @@ def test_search_outlasts_over_a_thousand_removals(archive, search):
     assert found(search, "heron") == ["one heron"]
 
 
+@pytest.mark.sqlite
 @pytest.mark.parametrize("first", ["search", "indexing", "repair"])
 @pytest.mark.parametrize(
     "damage",
@@ -219,8 +229,8 @@ def test_search_outlasts_over_a_thousand_removals(archive, search):
 )
 def test_a_damaged_index_is_seen_and_rebuilt(archive, search, tmp_path, damage, first):
     def broken():
-        with closing(sqlite3.connect(f"{archive.path.as_uri()}?mode=ro", uri=True)) as connection:
-            return fulltext.broken_shards(connection)
+        with closing(sqlite3.connect(f"{archive.database.path.as_uri()}?mode=ro", uri=True)) as connection:
+            return broken_shards(connection)
 
     lineage = store(archive, ["one heron"])
     assert found(search, "heron") and broken() == []

@@ -5,8 +5,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bili_mitm.archive import fulltext, schema
-from bili_mitm.archive.sqlite import pragmas
+from bili_mitm.archive import schema
+from bili_mitm.archive.sqlite import fulltext, pragmas
 
 
 class Inspection(NamedTuple):

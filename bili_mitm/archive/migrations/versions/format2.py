@@ -16,8 +16,8 @@ from typing import Any
 from msgspec import Struct, structs
 
 from bili_mitm import printable
-from bili_mitm.archive import fulltext
 from bili_mitm.archive.database import expand, pack, shrink, unpack
+from bili_mitm.archive.sqlite import fulltext
 from bili_mitm.archive.views import UNREADABLE
 from bili_mitm.folding.layout import Block, Topic
 from bili_mitm.items import Item, Kind, Role
