@@ -7,8 +7,9 @@ from typing import Any
 
 import psycopg
 from psycopg.abc import Buffer
-from psycopg.adapt import AdaptersMap, Dumper, Loader
+from psycopg.adapt import AdaptersMap, Dumper, Loader, PyFormat
 from psycopg.pq import Format
+from psycopg.types.array import ListDumper
 from psycopg.types.numeric import Int8BinaryDumper, NumericBinaryLoader
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -60,6 +61,16 @@ class _TextDumper(Dumper):
         return obj.replace(_ESCAPE, f"{_ESCAPE}1").replace("\0", f"{_ESCAPE}0").encode()
 
 
+class _ListDumper(ListDumper):
+    """An array whose type the server infers. psycopg would type a list of integers by the first list that it met."""
+
+    def upgrade(self, obj: list[Any], format: PyFormat) -> "_ListDumper":
+        return self
+
+    def dump(self, obj: list[Any]) -> Buffer | None:
+        return f"{{{str(obj)[1:-1]}}}".encode() if set(map(type, obj)) == {int} else super().dump(obj)
+
+
 class _TextLoader(Loader):
     def load(self, data: Buffer) -> str:
         return str(data, "utf-8").replace(f"{_ESCAPE}0", "\0").replace(f"{_ESCAPE}1", _ESCAPE)
@@ -87,6 +98,7 @@ def _plain(number: Decimal) -> int | float:
 
 ADAPTERS = AdaptersMap(psycopg.adapters)
 ADAPTERS.register_dumper(int, Int8BinaryDumper)  # by default each size of integer gets a prepared statement of its own
+ADAPTERS.register_dumper(list, _ListDumper)
 ADAPTERS.register_dumper(str, _TextDumper)
 for _type, _loaders in {"text": (_TextLoader, _BinaryTextLoader), "numeric": (_SumLoader, _BinarySumLoader)}.items():
     for _loader in _loaders:
