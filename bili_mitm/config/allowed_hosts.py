@@ -9,9 +9,7 @@ Each entry but a range may end in a port, as in `localhost:11434` or `[::1]:1143
 """
 
 import re
-import socket
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import NamedTuple
 
@@ -19,6 +17,7 @@ type Address = IPv4Address | IPv6Address
 
 ANY_PUBLIC = "*"
 NAME = re.compile(r"([a-z0-9_-]+\.)*[a-z0-9_-]+")
+NUMBER = re.compile(r"\d+|0x[0-9a-f]*")
 WITH_PORT = re.compile(r"(?P<host>\[.*\]|[^:]*):(?P<port>\d{1,5})", re.ASCII)
 GLOBAL_UNICAST = IPv6Network("2000::/3")
 NAT64 = IPv6Network("64:ff9b::/96")
@@ -27,16 +26,18 @@ EVERY_ADDRESS = {IPv4Network("0.0.0.0/0"), IPv6Network("::/0")}
 
 
 def address_in(host: str) -> Address | None:
-    """The address that a host spells, in any form that the system reads, such as `127.1` or `0x7f000001`."""
-    with suppress(ValueError):
+    """The address that a host spells. An IPv4 address in IPv6's form, mapped or for NAT64, counts as that address."""
+    try:
         address = ip_address(host)
-        if isinstance(address, IPv4Address):
-            return address
-        return IPv4Address(address.packed[-4:]) if address.ipv4_mapped or address in NAT64 else address
-    with suppress(OSError):
-        if NAME.fullmatch(name := _plain(host)):  # inet_aton would ignore all that follows a space
-            return IPv4Address(socket.inet_aton(name))
-    return None
+    except ValueError:
+        return None
+    is_wrapped = isinstance(address, IPv6Address) and (address.ipv4_mapped is not None or address in NAT64)
+    return IPv4Address(address.packed[-4:]) if is_wrapped else address
+
+
+def is_name(host: str) -> bool:
+    """Programs disagree on what `010.1` or `0x7f000001` means, so these are neither names nor addresses."""
+    return bool(NAME.fullmatch(name := _plain(host))) and not NUMBER.fullmatch(name.rpartition(".")[2])
 
 
 def is_public(address: Address) -> bool:
@@ -60,8 +61,7 @@ class Entry(NamedTuple):
         host, port = (found["host"], int(found["port"])) if (found := WITH_PORT.fullmatch(text)) else (text, None)
         if port is not None and not 0 < port < 2**16:
             raise ValueError(text)
-        name = _plain(host).removeprefix("*.")
-        if host == ANY_PUBLIC or (NAME.fullmatch(name) and not name[-1].isdigit() and not address_in(name)):
+        if host == ANY_PUBLIC or is_name(host.removeprefix("*.")):
             return cls(_plain(host), None, port)
         network = ip_network(host.removeprefix("[").removesuffix("]"))
         single = address_in(str(network.network_address)) if network.num_addresses == 1 else None
@@ -69,13 +69,15 @@ class Entry(NamedTuple):
 
 
 class AllowedHosts:
-    def __init__(self, entries: Iterable[str], own: Collection[Address] = ()) -> None:
+    def __init__(self, entries: Iterable[str], own: Collection[Address | None] = ()) -> None:
         """`own` holds this machine's addresses. They do not count as public, since no firewall stands before them."""
         self._entries = [Entry.parse(entry) for entry in entries]
         self._own = own
 
-    def allows(self, host: str, port: int, address: Address) -> bool:
-        """Whether a connection for this host may go to this address."""
+    def allows(self, host: str, port: int, answer: str) -> bool:
+        """Whether a connection for this host may go to the address that the resolver has answered."""
+        if not (self.may_allow(host, port) and (address := address_in(answer))):
+            return False
         patterns = self._patterns(host, port)
         return (
             _plain(host) in patterns
@@ -84,16 +86,19 @@ class AllowedHosts:
         )
 
     def may_allow(self, host: str, port: int) -> bool:
-        """Whether the answer for a name depends on its address. If not, it is refused without being looked up."""
-        return bool(NAME.fullmatch(_plain(host)) and (self._patterns(host, port) or self._networks(port)))
+        """Whether any address could do. If not, the host is refused without being looked up."""
+        is_sound = is_name(host) or ("%" not in host and address_in(host) is not None)
+        return is_sound and bool(self._patterns(host, port) or self._networks(port))
 
-    def allows_unresolved(self, host: str, port: int, providers: Collection[str]) -> bool:
-        """For a name that another proxy will look up, so that bili never learns its address.
+    def allows_through_proxy(self, host: str, port: int, providers: Collection[str]) -> bool:
+        """Another proxy looks a name up itself, so bili never learns the address that is connected to.
 
-        Anyone can point a name at a private address, so `*` then covers only the providers' own.
+        Anyone can point a name at a private address, so of names `*` then covers only the providers'.
         """
+        if not is_name(host):
+            return self.allows(host, port, host)
         patterns = self._patterns(host, port)
-        return bool(NAME.fullmatch(_plain(host))) and (
+        return (
             bool(patterns - {ANY_PUBLIC})
             or (bool(patterns) and _plain(host) in providers)
             or self._networks(port) >= EVERY_ADDRESS

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from bili_mitm.config.allowed_hosts import Entry
+from bili_mitm.location import TOKEN_NAME
 from launchers import jsonc
 
 NUMBER = re.compile(r"\s*([1-9]\d{0,2}(?:[,_ ]\d{3})+|\d+(?:\.\d+)?) ?([kmg]?)\s*", re.I)
 PROVIDER = re.compile(r"https?://[^/\s]\S*")
 HOST_NAME = re.compile(r"([a-z0-9]([a-z0-9-]*[a-z0-9])?\.)*[a-z]([a-z0-9-]*[a-z0-9])?")
 PROJECT = re.compile(r"~|~?/[^*]*|(?!\.\.?$)[^/*~][^/*]*")
-TOKEN_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,31}")
 LEAST_WINDOW = 1000
 WINDOW, SHARE = "modelContextLimit", "modelContextShare"
 

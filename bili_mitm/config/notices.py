@@ -8,7 +8,8 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from bili_mitm import paths
-from bili_mitm.config.file import COMPRESS, FILE, GATEWAY, MITM, MODELS, RETENTION, TOKEN_NAME, Named, Unused
+from bili_mitm.config.file import COMPRESS, FILE, GATEWAY, MITM, MODELS, RETENTION, Named, Unused
+from bili_mitm.location import TOKEN_NAME
 
 # billion-context's keys whose work is done another way here.
 INSTEAD = {

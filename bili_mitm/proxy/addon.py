@@ -1,20 +1,24 @@
 """The mitmproxy addon: it works out whose request this is and where it goes."""
 
-from collections.abc import Collection
+import time
+from collections.abc import Awaitable, Collection, Mapping
 from dataclasses import replace
-from functools import partial
 from http import HTTPStatus
 
+from aiohttp import ClientResponse
 from mitmproxy import http
 from mitmproxy.connection import Address, Client
 from mitmproxy.tls import TlsData
 
 from bili_mitm.accounting import quota
 from bili_mitm.daemon.launch import Network
+from bili_mitm.location import USER
 from bili_mitm.proxy import addresses, bypasses
 from bili_mitm.proxy.access.callers import Callers
 from bili_mitm.proxy.access.excluded import ExcludedProjects
-from bili_mitm.proxy.access.gate import Gate
+from bili_mitm.proxy.access.gate import ANONYMOUS, Gate
+from bili_mitm.proxy.access.host_guard import HostGuard
+from bili_mitm.proxy.access.limits import Slots
 from bili_mitm.proxy.addresses import OwnAddress, Target
 from bili_mitm.proxy.aws.keys import CannotSign
 from bili_mitm.proxy.aws.signing import Signed, Signers
@@ -27,7 +31,7 @@ from bili_mitm.proxy.transport.routing import Refusal
 from bili_mitm.proxy.transport.upstream import Sign, Upstream, is_for_bili
 from bili_mitm.proxy.turns.passthrough import Observed
 from bili_mitm.proxy.turns.service import Service
-from bili_mitm.proxy.turns.services import USER, Services
+from bili_mitm.proxy.turns.services import Services
 
 EVERY_HOST = "*"  # as one of the hosts
 USAGE = "put the provider's whole URL after /bili/, as in /bili/https://api.anthropic.com/v1/messages"
@@ -42,6 +46,8 @@ class Bili:
         relay: Relay,
         upstream: Upstream,
         gate: Gate,
+        guard: HostGuard,
+        slots: Slots,
         services: Services,
     ) -> None:
         self._own = own
@@ -50,6 +56,8 @@ class Bili:
         self._relay = relay
         self._upstream = upstream
         self._gate = gate
+        self.guard, self.slots = guard, slots
+        self.addons = [guard, slots]  # mitmproxy calls their hooks too
         self.services = services
         self._excluded = ExcludedProjects()
         self._signers = Signers()
@@ -60,14 +68,18 @@ class Bili:
     def network_of(self, client: Client) -> Network:
         return self._callers.of(client).network
 
-    def http_connect(self, flow: http.HTTPFlow) -> None:
+    async def http_connect(self, flow: http.HTTPFlow) -> None:
         target = routing.target_of(flow.request)
-        try:
-            self._admit(flow)
-        except Refusal as refusal:
-            flow.response = refusal.response
-            return
         is_read = self.is_read((target.host, target.port))
+        try:
+            await self._admit(flow)
+            if is_read:  # each request inside it is checked and counted instead
+                self.slots.give_back(flow)
+            else:
+                await self._check_host(flow, target)
+        except Refusal as refusal:
+            flow.response, flow.metadata["refused"] = refusal.response, refusal.response.status_code
+            return
         if not is_read:
             flow.metadata["is_tunnel"] = True
             bypasses.tunnelled(self._callers.of(flow.client_conn).tally, target)
@@ -77,6 +89,11 @@ class Bili:
             flow.response = http.Response.make(200)
             flow.response.headers.clear()
 
+    def http_connect_error(self, flow: http.HTTPFlow) -> None:
+        """The connection stays known by the tunnel's token, so it must carry no other request."""
+        assert flow.response
+        flow.response.headers["Connection"] = "close"
+
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
         if proxy := proxy_for(self.network_of(flow.client_conn), routing.target_of(flow.request)):
             flow.request.headers.update(proxy.headers)
@@ -85,14 +102,15 @@ class Bili:
         if data.conn.sni and "does not trust" in (data.conn.error or ""):
             bypasses.distrusted(self._callers.of(data.context.client).tally, data.conn.sni)
 
-    def requestheaders(self, flow: http.HTTPFlow) -> None:
-        if flow.error:  # malformed, and mitmproxy answers it
+    async def requestheaders(self, flow: http.HTTPFlow) -> None:
+        if flow.error or flow.response:  # malformed, so that mitmproxy answers it, or already answered
             return
         flow.metadata["signed"] = Signed.of(flow.request)
         try:
-            self._route(flow)
+            await self._route(flow)
         except Refusal as refusal:
-            flow.response = refusal.response
+            flow.metadata["refused"] = refusal.response.status_code
+            self._relay.refuse(flow, refusal.response)
 
     async def request(self, flow: http.HTTPFlow) -> None:
         if "model_request" not in flow.metadata:
@@ -135,15 +153,25 @@ class Bili:
         self._relay.forget(flow)
         await self.response(flow)  # a client may hang up as soon as it has the last event
 
-    def _admit(self, flow: http.HTTPFlow) -> None:
-        tenant = flow.metadata["tenant"] = self._gate.admit(flow)
+    async def _admit(self, flow: http.HTTPFlow) -> None:
+        tenant = flow.metadata["tenant"] = await self._gate.admit(flow)
         self._callers.read_credentials(flow, is_user=tenant == USER)
+        if tenant not in (USER, ANONYMOUS):
+            await self.slots.take(flow, tenant)
 
-    def _route(self, flow: http.HTTPFlow) -> None:
+    async def _check_host(self, flow: http.HTTPFlow, target: Target) -> None:
+        if flow.metadata["tenant"] == USER:
+            self.guard.note_users(flow.client_conn, target)
+        else:
+            proxy = proxy_for(self.network_of(flow.client_conn), target)
+            await self.guard.admit(flow, target, is_proxied=bool(proxy))
+
+    async def _route(self, flow: http.HTTPFlow) -> None:
         target = routing.target_of(flow.request)
-        self._admit(flow)
+        await self._admit(flow)
         flow.request.headers.pop("Proxy-Connection", None)
         if not self._own.matches(target.host, target.port):
+            await self._check_host(flow, target)
             # A launched program's plain HTTP may be for a local model.
             is_provider = self._hosts & {target.host, EVERY_HOST} or self._callers.of(flow.client_conn).agent
             route = self._route_provider if is_provider else self._forward
@@ -153,6 +181,7 @@ class Bili:
         elif target.path.startswith("/bili/"):
             target = self._unwrap(flow, target)
             flow.request.host_header = target.authority
+            await self._check_host(flow, target)
             self._route_provider(flow, target)
         else:
             raise Refusal(HTTPStatus.NOT_FOUND, USAGE)
@@ -183,7 +212,7 @@ class Bili:
             # Over a WebSocket, Codex sends only what is new. Only a 426 makes it turn to HTTP at once.
             raise Refusal(HTTPStatus.UPGRADE_REQUIRED, "send model requests over HTTP")
         elif int(flow.request.headers.get("Content-Length", 0)) > bodies.MOST_BYTES:
-            self._relay.refuse_as_too_large(flow)
+            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(bodies.TooLarge()))
         else:
             flow.metadata["model_request"] = request, target
 
@@ -204,7 +233,12 @@ class Bili:
         for name, value in fields:
             key = name.lower()
             headers[key] = f"{headers[key]}, {value}" if key in headers else value
-        send = partial(self._upstream.send, caller.network, target, fields, sign)
+        metadata, has_token = flow.metadata, flow.metadata["tenant"] != USER
+
+        def send(body: bytes, changes: Mapping[str, str | None], url: str = "") -> Awaitable[ClientResponse]:
+            metadata.setdefault("sent_at", time.time())
+            return self._upstream.send(caller.network, target, fields, sign, body, changes, url, has_token=has_token)
+
         return ModelRequest(target.url, headers, b"", send, caller)
 
     def _service(self, flow: http.HTTPFlow) -> Service:

@@ -3,20 +3,21 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from bili_mitm import __version__, paths
-from bili_mitm.daemon import access_tokens
-from bili_mitm.daemon.launch import Launch
+from bili_mitm import __version__
+from bili_mitm.daemon.launch import Launch, Tally
+from bili_mitm.location import USER, locate
 from bili_mitm.proxy import inside
+from bili_mitm.proxy.access.gate import ANONYMOUS
 from bili_mitm.proxy.launches import Launches
 from bili_mitm.proxy.page import FILE_NAME, Page
-from bili_mitm.proxy.turns.services import USER, Services
+from bili_mitm.proxy.turns.services import Services
 
 BODY_BYTES = 16 * 1024 * 1024
 NOTICE_SECONDS = 0.2  # that a hook waits for the last reply to be entered
@@ -38,8 +39,17 @@ class Asker(msgspec.Struct):
 
 class Admin:
     def __init__(
-        self, services: Services, launches: Launches, secret: str, hosts: Sequence[str], *, passthrough: bool
+        self,
+        services: Services,
+        launches: Launches,
+        secret: str,
+        hosts: Sequence[str],
+        *,
+        passthrough: bool,
+        total_of: Callable[[str], Awaitable[Tally]] | None = None,
     ) -> None:
+        """`total_of` gives a tenant's tally, where it is spread over several workers."""
+        self._total_of = total_of
         self._services = services
         self._launches = launches
         self._secret = secret
@@ -50,7 +60,7 @@ class Admin:
     def application(self) -> web.Application:
         @web.middleware
         async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-            if not self._admits(request):
+            if not await self._admits(request):
                 return _json({"error": "this route needs the secret in the proxy's record"}, status=401)
             try:
                 return await handler(request)
@@ -71,16 +81,20 @@ class Admin:
         app.router.add_post("/page/ticket", self._page.issue)
         app.router.add_post("/page/key", self._page.redeem)
         app.router.add_post("/page/ask/{name}", self.answer_page)
+        app.on_cleanup.append(self._page.close)
         return app
 
-    def _admits(self, request: web.Request) -> bool:
+    async def _admits(self, request: web.Request) -> bool:
         """A route needs the secret unless it is named here. A token stands for it in the token's own archive."""
-        admitted = [self.health, self.stats, self._page.file, self._page.redeem]
-        if request.headers[TENANT] != USER:
+        tenant, handler = request.headers[TENANT], request.match_info.handler
+        admitted: list[Handler] = [self._page.file, self._page.redeem]
+        if tenant != ANONYMOUS:
+            admitted += [self.health, self.stats]
+        if tenant not in (USER, ANONYMOUS):
             admitted += [self.call_tool, self.answer_page]
-        elif _bears(request, self._page.key):
-            admitted += [self.answer_page]
-        return request.match_info.handler in admitted or _bears(request, self._secret)
+        if handler in admitted or _bears(request, self._secret):
+            return True
+        return handler == self.answer_page and await self._page.has_key(request)
 
     async def health(self, _: web.Request) -> web.Response:
         return _json(self._health)
@@ -91,7 +105,8 @@ class Admin:
         own = {"uptime_seconds": round(time.monotonic() - self._started), "launches": len(launches)}
         is_wanted = request.query.get("spending") != "no"  # it waits for the archive
         spending = await service.spending(self._launches.caller("").config) if is_wanted else None
-        return _json(msgspec.structs.asdict(service.total) | own | {"spending": spending})
+        total = await self._total_of(request.headers[TENANT]) if self._total_of else service.total
+        return _json(msgspec.structs.asdict(total) | own | {"spending": spending})
 
     async def list_launches(self, _: web.Request) -> web.Response:
         shown = ("agent", "project", "pid", "tally", "conversation")
@@ -129,8 +144,8 @@ class Admin:
 
     async def answer_page(self, request: web.Request) -> web.Response:
         tenant = request.headers[TENANT]
-        folder = paths.data_dir() if tenant == USER else access_tokens.folder(tenant)
-        return await self._page.answer(request, folder, self._launches.caller("").config)
+        location = locate(USER if tenant == ANONYMOUS else tenant)  # a stranger gets here only with the user's key
+        return await self._page.answer(request, location, self._launches.caller("").config)
 
 
 def _bears(request: web.Request, secret: str) -> bool:

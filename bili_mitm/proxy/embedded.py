@@ -9,8 +9,10 @@ import os
 import secrets
 
 from mitmproxy import ctx, http
+from mitmproxy.connection import Client
 from mitmproxy.exceptions import OptionsError
 from mitmproxy.proxy.mode_specs import ProxyMode, UpstreamMode
+from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 from msgspec import structs
 
 from bili_mitm import config
@@ -55,7 +57,7 @@ class Embedded:
         ports = [address[1] for address in ctx.master.addons.get("proxyserver").listen_addrs()]  # type: ignore[no-untyped-call]
         own = OwnAddress("127.0.0.1", next(iter(ports), 0))
         try:
-            launches = Launches(config.load(), _network(), own)
+            launches = Launches(_config(), _network(), own)
             async with assembled(own, launches, secrets.token_urlsafe(32), [EVERY_HOST]) as (self._gate, self._bili):
                 self._own = own
                 self._settled.set()
@@ -69,7 +71,7 @@ class Embedded:
         await self._settled.wait()
         if not flow.response and await self._takes(flow):
             flow.metadata[ORIGINAL] = flow.request.copy()
-            self._bili.requestheaders(flow)
+            await self._bili.requestheaders(flow)
 
     async def _takes(self, flow: http.HTTPFlow) -> bool:
         """Anyone else's requests pass unfolded: this port is open to the network unless the user says otherwise."""
@@ -79,9 +81,7 @@ class Embedded:
         is_own = self._own.matches(target.host, target.port)
         if not (target.path.startswith(OWN_PATHS) if is_own else routing.is_model_request(flow.request, target)):
             return False
-        if not self._gate.is_user(client):  # asked only now, since on some systems the answer takes a while
-            await self._gate.client_connected(client)
-        return is_own or self._gate.is_user(client)
+        return is_own or await self._gate.is_user(client)
 
     async def request(self, flow: http.HTTPFlow) -> None:
         if ORIGINAL in flow.metadata:
@@ -94,19 +94,43 @@ class Embedded:
 
     async def response(self, flow: http.HTTPFlow) -> None:
         if ORIGINAL in flow.metadata:
+            self._bili.slots.response(flow)
             await self._bili.response(flow)
             _give_back(flow)
 
     async def error(self, flow: http.HTTPFlow) -> None:
         if ORIGINAL in flow.metadata:
+            self._bili.slots.give_back(flow)
             await self._bili.error(flow)
             _give_back(flow)
+
+    def client_disconnected(self, client: Client) -> None:
+        if self._own:
+            self._bili.slots.client_disconnected(client)
+
+    def server_connect(self, data: ServerConnectionHookData) -> None:
+        if self._own:
+            self._bili.guard.server_connect(data)
+
+    def server_connected(self, data: ServerConnectionHookData) -> None:
+        if self._own:
+            self._bili.guard.server_connected(data)
+
+    def server_connect_error(self, data: ServerConnectionHookData) -> None:
+        if self._own:
+            self._bili.guard.server_connect_error(data)
 
 
 def _give_back(flow: http.HTTPFlow) -> None:
     """mitmproxy shows and saves the client's request, and not what bili made of it."""
     flow.request = flow.metadata.pop(ORIGINAL)
     flow.metadata.pop("model_request", None)  # left if the client broke off, and no flow file could hold it
+
+
+def _config() -> config.Config:
+    """No agent is launched for the user's own mitmproxy, so their programs get in by their connections alone."""
+    settings = config.load()
+    return structs.replace(settings, gateway=structs.replace(settings.gateway, trust_loopback=True))
 
 
 def _network() -> Network:

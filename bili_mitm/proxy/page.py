@@ -1,29 +1,30 @@
 """Serves the web page, and lets in the browser that `bili ui` opens.
 
-`bili ui` has the proxy's secret, and gets a ticket for the link. The page trades the ticket, once, for the key, which
-opens only the page's own routes and ends with this process. It is no cookie, since those go to every port of a host.
+`bili ui` has the proxy's secret, and gets a ticket for the link. The page trades the ticket, once, for a key, which
+opens only the page's own routes and lasts a day. It is no cookie, since those go to every port of a host.
 """
 
 import asyncio
+import json
 import logging
 import re
-import secrets
-import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from contextlib import contextmanager
 
 from aiohttp import web
 
 from bili_mitm.config import Config
-from bili_mitm.errors import BiliError, cause
+from bili_mitm.errors import ArchiveUnavailable, BiliError, cause
+from bili_mitm.location import USER, Location, locate
 from bili_mitm.page import STATIC
+from bili_mitm.proxy.access.page_keys import PageKeys
 
 logger = logging.getLogger(__name__)
 
 FILE_NAME = r"[a-z]+\.(?:js|css|svg)"
-FILE_PATH = re.compile(rf"/__bili/(?:static/{FILE_NAME})?")
+PAGE_PATH = re.compile(rf"/__bili/(?:static/{FILE_NAME}|page/key|page/ask/\w+)?")
 TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-TICKET_SECONDS = 300
 THREADS = 3  # so that a long export leaves the page alive
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
@@ -41,8 +42,7 @@ HEADERS = {
 
 class Page:
     def __init__(self) -> None:
-        self.key = secrets.token_urlsafe(32)
-        self._tickets: dict[str, float] = {}  # each with the time at which it lapses
+        self._keys = PageKeys(locate(USER))
         self._threads = ThreadPoolExecutor(THREADS, thread_name_prefix="page")
 
     async def file(self, request: web.Request) -> web.Response:
@@ -54,32 +54,53 @@ class Page:
         return web.Response(body=body, content_type=TYPES[path.suffix], charset="utf-8", headers=HEADERS)
 
     async def issue(self, _: web.Request) -> web.Response:
-        ticket = secrets.token_urlsafe(24)
-        self._tickets[ticket] = time.time() + TICKET_SECONDS
-        return web.json_response({"ticket": ticket}, headers=HEADERS)
+        with _answering_failures():
+            return web.json_response({"ticket": await self._keys.issue_ticket()}, headers=HEADERS)
 
     async def redeem(self, request: web.Request) -> web.Response:
-        if self._tickets.pop(request.headers.get("Authorization", "").removeprefix("Bearer "), 0) < time.time():
-            return _error(401, "this link has been used, or is too old. `bili ui` makes a new one.")
-        return web.json_response({"key": self.key}, headers=HEADERS)
+        with _answering_failures():
+            key = await self._keys.redeem(_bearer(request))
+        if not key:
+            raise _error(web.HTTPUnauthorized, "this link has been used, or is too old. `bili ui` makes a new one.")
+        return web.json_response({"key": key}, headers=HEADERS)
 
-    async def answer(self, request: web.Request, folder: Path, config: Config) -> web.Response:
-        question = (folder, config, request.match_info["name"], await request.read())
-        try:
+    async def has_key(self, request: web.Request) -> bool:
+        with _answering_failures():
+            return await self._keys.opens_page(_bearer(request))
+
+    async def answer(self, request: web.Request, location: Location, config: Config) -> web.Response:
+        question = (location, config, request.match_info["name"], await request.read())
+        with _answering_failures():
             body = await asyncio.wrap_future(self._threads.submit(_answer, *question))
-        except BiliError as error:
-            return _error(400, str(error))
-        except Exception as error:
-            logger.exception("cannot answer the page")
-            return _error(500, f"bili could not use the archive ({cause(error)}). See its log.")
         return web.Response(body=body, content_type="application/json", headers=HEADERS)
 
+    async def close(self, _: web.Application) -> None:
+        self._keys.close()
 
-def _answer(folder: Path, config: Config, name: str, body: bytes) -> bytes:
+
+def _answer(location: Location, config: Config, name: str, body: bytes) -> bytes:
     from bili_mitm.page import questions  # most proxies are never asked, and should not start later for it
 
-    return questions.answer(folder, config, name, body)
+    return questions.answer(location, config, name, body)
 
 
-def _error(status: int, message: str) -> web.Response:
-    return web.json_response({"error": message}, status=status, headers=HEADERS)
+def _bearer(request: web.Request) -> str:
+    return request.headers.get("Authorization", "").removeprefix("Bearer ")
+
+
+@contextmanager
+def _answering_failures() -> Iterator[None]:
+    try:
+        yield
+    except ArchiveUnavailable:  # its message names the database, which is not for strangers
+        raise _error(web.HTTPServiceUnavailable, "bili cannot reach the archive just now. See its log.") from None
+    except BiliError as error:
+        raise _error(web.HTTPBadRequest, str(error)) from None
+    except Exception as error:
+        logger.exception("cannot answer the page")
+        problem = f"bili could not use the archive ({cause(error)}). See its log."
+        raise _error(web.HTTPInternalServerError, problem) from None
+
+
+def _error(kind: type[web.HTTPError], message: str) -> web.HTTPError:
+    return kind(text=json.dumps({"error": message}), content_type="application/json", headers=HEADERS)

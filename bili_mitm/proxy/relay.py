@@ -8,7 +8,6 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Callable, Coroutine
-from http import HTTPStatus
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -21,10 +20,8 @@ from bili_mitm.daemon.launch import Tally
 from bili_mitm.proxy.admin import TENANT
 from bili_mitm.proxy.launches import report
 from bili_mitm.proxy.logs import redact
-from bili_mitm.proxy.transport.bodies import TooLarge
 from bili_mitm.proxy.transport.forwarding import FRAMING, ModelRequest, error_response
 from bili_mitm.proxy.transport.responder import Handler, Responder
-from bili_mitm.proxy.transport.routing import Refusal
 from bili_mitm.proxy.turns.service import Service
 
 logger = logging.getLogger(__name__)
@@ -84,9 +81,6 @@ class Relay:
         if "close" in response.headers.get("Connection", ""):
             flow.request.headers["Connection"] = "close"
         self._respond(flow, lambda client: client.end(refusal))
-
-    def refuse_as_too_large(self, flow: http.HTTPFlow) -> None:
-        self.refuse(flow, Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(TooLarge())).response)
 
     def forget(self, flow: http.HTTPFlow) -> None:
         """A client that hangs up cancels the request to the provider."""

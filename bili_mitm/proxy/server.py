@@ -19,10 +19,10 @@ from mitmproxy.proxy.mode_servers import RegularInstance
 from mitmproxy.utils import asyncio_utils
 
 import certs
-from bili_mitm import __version__, paths
+from bili_mitm import __version__, access_tokens, paths
 from bili_mitm.config import Config
 from bili_mitm.config.hosts import opened_hosts
-from bili_mitm.daemon import access_tokens, ca, control, records
+from bili_mitm.daemon import ca, control, records
 from bili_mitm.daemon.handover import Handover
 from bili_mitm.daemon.launch import Network
 from bili_mitm.errors import BiliError
@@ -77,10 +77,10 @@ async def _serve(
     authority = ca.authority(hosts)
     secret = secrets.token_urlsafe(32)
     async with AsyncExitStack() as stack:
-        gate, bili = await stack.enter_async_context(assembled(own, launches, secret, hosts))
+        _, bili = await stack.enter_async_context(assembled(own, launches, secret, hosts, background=background))
         idle = [Idle(launches, bili.services, idle_seconds())] if background else []
         early = [PluginLaunches(launches), *([RestartGrace(launches)] if handover and handover.resumes else [])]
-        master, accept = _mitmproxy(NextLayer(bili.is_read), Tls(authority, bili.network_of), gate, *early, bili, *idle)
+        master, accept = _mitmproxy(NextLayer(bili.is_read), Tls(authority, bili.network_of), *early, bili, *idle)
         port = await master.event_loop.create_server(
             lambda: asyncio.StreamReaderProtocol(GreedyReader(), accept), sock=listener
         )
@@ -107,7 +107,7 @@ def _in_use(launches: Launches, data_dir: Path) -> list[retention.InUse]:
     """Each archive, with what running agents need of it."""
     live = launches.live()
     own = retention.InUse(str(data_dir), [c.conversation for c in live], [b for c in live for b in c.attached])
-    return [own, *(retention.InUse(str(access_tokens.folder(name))) for name in access_tokens.names())]
+    return [own, *(retention.InUse(str(paths.tokens_dir() / name)) for name in access_tokens.names())]
 
 
 def _mitmproxy(*addons: object) -> tuple[Master, Callable[[asyncio.StreamReader, asyncio.StreamWriter], None]]:

@@ -15,9 +15,9 @@ import psycopg
 
 from bench.histories import Chat
 from bench.rig import BIN, free_port, started
+from bili_mitm import access_tokens
 from bili_mitm.archive import Archive
 from bili_mitm.archive.postgres.pool import pool_for
-from bili_mitm.daemon import access_tokens
 from bili_mitm.location import Schema
 
 LITELLM_VERSION = "1.108.22"

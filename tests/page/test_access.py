@@ -50,7 +50,7 @@ def test_a_ticket_works_once_and_its_key_opens_only_the_page(own_bili, client):
 
 
 def test_a_ticket_lapses(tmp_path):
-    proxy = Proxy(tmp_path, prelude="from bili_mitm.proxy import page; page.TICKET_SECONDS = -1\n")
+    proxy = Proxy(tmp_path, prelude="from bili_mitm.proxy.access import page_keys; page_keys.TICKET_SECONDS = -1\n")
     try:
         assert "too old" in redeem(proxy.direct(), link(proxy)).json()["error"]
     finally:

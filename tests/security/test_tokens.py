@@ -38,7 +38,7 @@ def new_token(folder, name):
 def shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shared")
     tokens = {name: new_token(folder, name) for name in ("ann", "bob")}
-    proxy = Proxy(folder, prelude=AS_FOREIGN, modelContextLimit=WINDOW)
+    proxy = Proxy(folder, prelude=AS_FOREIGN, modelContextLimit=WINDOW, gateway={"allowedHosts": ["127.0.0.1"]})
     yield SimpleNamespace(proxy=proxy, folder=folder, **tokens)
     proxy.stop()
     written = b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from mitmproxy import http
 from mitmproxy.connection import Client
 
-from bili_mitm.daemon import access_tokens
+from bili_mitm.access_tokens.token import PREFIX
 from bili_mitm.proxy.addresses import label_in
 from bili_mitm.proxy.launches import Caller, Launches
 from bili_mitm.proxy.transport.egress import proxy_for
@@ -64,7 +64,7 @@ class RestartGrace:
 
     async def requestheaders(self, flow: http.HTTPFlow) -> None:
         named = label_in(flow.request.path) or password_in(flow.request.headers.get("Proxy-Authorization", ""))
-        if named and not named.startswith(access_tokens.PREFIX):
+        if named and not named.startswith(PREFIX):
             while named not in self._launches and time.monotonic() < self._deadline:
                 await asyncio.sleep(POLL_SECONDS)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from bili_mitm.daemon import access_tokens, records
+from bili_mitm.daemon import records
 
 type End = tuple[str, int]
 
@@ -25,12 +25,12 @@ ANY_STATE, NO_COOKIE = 2**32 - 1, b"\xff" * 8
 class Peers:
     _last: list[psutil.Process] = field(default_factory=list)  # the process that was found last, to be asked first
 
-    def is_user(self, peer: End, own: End) -> bool:
-        """Root counts too, since it can read the archive anyway."""
-        # A proxy connects wherever a token's holder asks it to, and so to itself or to another of the user's.
-        if access_tokens.folder().exists() and _holder(
-            filter(None, (r.process() for r in records.running())), peer, own
-        ):
+    def is_user(self, peer: End, own: End, *, unless_proxy: bool = False) -> bool:
+        """Root counts too, since it can read the archive anyway.
+
+        `unless_proxy` leaves out the user's other proxies, which may be connecting for a token's holder.
+        """
+        if unless_proxy and _holder((p for record in records.running() for p in record.processes()), peer, own):
             return False
         if (user := _socket_user(peer, own)) is not None:
             return user in (os.geteuid(), 0)

@@ -9,6 +9,7 @@ from yarl import URL
 
 from bili_mitm.daemon.launch import Network
 from bili_mitm.proxy.addresses import Target
+from bili_mitm.proxy.transport.destinations import Destinations
 from bili_mitm.proxy.transport.egress import proxy_for
 from bili_mitm.proxy.transport.trust import Trust
 
@@ -27,17 +28,13 @@ def is_for_bili(header: str) -> bool:
 
 
 class Upstream:
-    def __init__(self) -> None:
+    def __init__(self, destinations: Destinations) -> None:
         # Not `create_default_context`: since Python 3.13 it rejects many a company's CA that the agents accept.
         self._trust = Trust(lambda: ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=50),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            max_line_size=HEADER_BYTES,
-            max_field_size=HEADER_BYTES,
-        )
+        self._destinations = destinations
+        self._users = _session()
+        # Token holders share no connection with the user. The user's own proxy may be at any address.
+        self._holders_direct, self._holders_proxied = _session(destinations), _session()
 
     async def send(
         self,
@@ -48,18 +45,23 @@ class Upstream:
         body: bytes,
         changes: Mapping[str, str | None],
         url: str = "",
+        *,
+        has_token: bool = False,
     ) -> aiohttp.ClientResponse:
         """With its first four arguments bound, this is a `forwarding.Send`."""
+        address, proxy, session = URL(url or target.url, encoded=True), proxy_for(network, target), self._users
+        if has_token:
+            await self._destinations.check(address.raw_host or "", address.port or 0, is_proxied=bool(proxy))
+            session = self._holders_proxied if proxy else self._holders_direct
         headers = _outgoing(client_headers, {**changes, "Content-Length": str(len(body))})
         if sign:
             headers["Host"] = target.authority
             await sign(url or target.url, headers, body)
-        proxy = proxy_for(network, target)
         if proxy and target.scheme == "http":  # there is no CONNECT to carry the credentials
             headers.update(proxy.headers)
         uses_tls = "https" in (target.scheme, proxy and proxy.address.scheme)
-        return await self._session.post(
-            URL(url or target.url, encoded=True),
+        return await session.post(
+            address,
             data=body if len(body) <= SLICE_BYTES else _slices(body),
             headers=headers,
             allow_redirects=False,
@@ -69,7 +71,19 @@ class Upstream:
         )
 
     async def close(self) -> None:
-        await self._session.close()
+        for session in (self._users, self._holders_direct, self._holders_proxied):
+            await session.close()
+
+
+def _session(resolver: Destinations | None = None) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=50, resolver=resolver),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        max_line_size=HEADER_BYTES,
+        max_field_size=HEADER_BYTES,
+    )
 
 
 def _outgoing(client_headers: Iterable[tuple[str, str]], changes: Mapping[str, str | None]) -> CIMultiDict[str]:

@@ -54,7 +54,8 @@ def test_another_user_gets_no_way_out_even_with_the_id_of_a_launch(start_proxy, 
 @as_root
 def test_a_token_lets_another_user_in_but_never_as_the_user(start_proxy, behind_company_proxy, origin, tmp_path):
     token, gate = command(tmp_path, "token", "add", "ann").stdout.strip(), behind_company_proxy("a.test")
-    proxy, second = start_proxy(), start_proxy()
+    gateway = {"allowedHosts": ["127.0.0.1"], "trustLoopback": True}
+    proxy, second = start_proxy(gateway=gateway), start_proxy(gateway=gateway)
     launch = proxy.launch(http_proxy=gate.url)
 
     assert status_for_stranger(proxy, f"POST /bili/~{launch}/{origin.url}/v1/messages", token) == 200
