@@ -8,7 +8,9 @@ from sqlalchemy.exc import DBAPIError
 
 from bili_mitm.archive.database import WAIT_SECONDS, Database
 from bili_mitm.archive.fulltext import FullText
+from bili_mitm.archive.heads import Heads
 from bili_mitm.archive.ledger import Ledger
+from bili_mitm.archive.mcp_calls import McpCallLog
 from bili_mitm.archive.memory import Memory
 from bili_mitm.archive.postgres.fulltext import PostgresFullText
 from bili_mitm.archive.replies import Replies
@@ -43,6 +45,8 @@ class Archive:
         database = self.database = open_database(location, wait, urgent=urgent)
         self.location, self.name, self.writing, self.close = location, database.name, database.writing, database.close
         self.store = Store(database)
+        self.heads = Heads(database)
+        self.mcp_calls = McpCallLog(database)
         self.views = Views(database, self.store)
         self.replies = Replies(self.store)
         self.index = index_for(database)

@@ -1,6 +1,5 @@
 """The list of conversations, and where each stood at each of its rounds."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -30,10 +29,6 @@ _STAMP = """
 SELECT count(*), sum(sequence * 1.0), sum(updated), (SELECT sum(id) FROM orders WHERE {0}),
 (SELECT max(updated) FROM spending WHERE {0}),
 (SELECT max(id) FROM layouts WHERE branch IN (SELECT id FROM branches WHERE {0})) FROM branches WHERE {0}
-"""
-_VERSIONS = """
-SELECT id, tip, coalesce((SELECT max(id) FROM layouts WHERE branch = branches.id), 0) FROM branches
-WHERE id IN ?
 """
 
 
@@ -123,13 +118,6 @@ class Ledger:
         chosen = "conversation = :conversation" if conversation else "TRUE"
         [row] = self._rows(_STAMP.format(chosen), {"conversation": conversation})
         return " ".join(map(str, row))
-
-    def versions(self, of: Iterable[int]) -> dict[int, tuple[int, int]]:
-        """The tip and the newest layout's row of each of these branches that still exists.
-
-        It is one query, since a proxy asks at every request for as long as another process is writing.
-        """
-        return {branch: (tip, layout) for branch, tip, layout in self._rows(_VERSIONS, (list(of),))}
 
     def titles(self, names: list[str]) -> dict[str, str]:
         query = select(conversations.c.id, conversations.c.title).where(conversations.c.id.in_(names))

@@ -29,6 +29,24 @@ AND position >= :length AND echo != 0 AND (
     SELECT echo FROM entries AS first WHERE first.branch = entries.branch AND first.position = :length
 ) != 0 ORDER BY branch, position
 """
+# A reply is no new request, so it takes the sequence of the latest.
+_ACCEPT = f"""
+UPDATE branches SET updated = :now WHERE id = :branch AND tip = :tip AND updated != {FORGOTTEN} RETURNING
+(SELECT max(sequence) FROM branches), EXISTS (SELECT 1 FROM entries WHERE branch = :branch AND position = :length)
+"""
+_DELETE_UNREAD = """
+DELETE FROM originals WHERE id IN ?
+AND NOT EXISTS (SELECT 1 FROM index_sources WHERE source = originals.id AND shard IS NOT NULL) RETURNING id
+"""
+_OVERWRITE = """
+UPDATE originals SET digest = :digest, data = :data
+WHERE id = :original AND NOT EXISTS (SELECT 1 FROM originals WHERE digest = :digest)
+"""
+
+
+class Accepted(NamedTuple):
+    moment: Moment
+    has_reply: bool  # the same request was under way twice
 
 
 class StoredReply(NamedTuple):
@@ -70,14 +88,20 @@ class Replies:
         """The one that was neither cut nor discarded, if there is one."""
         return [reply for reply in self.after(branch, length) if reply.branch == branch]
 
-    def accepts(self, branch: int, tip: int) -> bool:
-        """Whether the branch is not forgotten and still ends in this tip. If so, it is marked as changed."""
-        marking = "UPDATE branches SET updated = ? WHERE id = ? AND tip = ? AND updated != ? RETURNING id"
-        return bool(self._rows(marking, (time.time(), branch, tip, FORGOTTEN)))
+    def accept(self, branch: int, tip: int, length: int) -> Accepted | None:
+        """Mark the branch as changed by a reply. None if it is forgotten, or no longer ends in this tip."""
+        now = time.time()
+        rows = self._rows(_ACCEPT, {"now": now, "branch": branch, "tip": tip, "length": length})
+        return Accepted(Moment(now, rows[0][0]), bool(rows[0][1])) if rows else None
+
+    def add_originals(self, wire: str, items: Sequence[Raw]) -> list[int]:
+        """Store the items of a reply. Each gets a salted hash, so that nothing else comes to depend on it."""
+        salted = {sha256(raw).digest() + secrets.token_bytes(SALT_BYTES): raw for raw in items}
+        ids = self.store.add_new_originals(None, wire, salted)
+        return [ids[item_hash] for item_hash in salted]
 
     def add_original(self, wire: str, raw: Raw) -> int:
-        """Store an item of a reply. It gets a salted hash, so that nothing else comes to depend on it."""
-        return self.store.add_original(None, wire, sha256(raw).digest() + secrets.token_bytes(SALT_BYTES), raw)
+        return self.add_originals(wire, [raw])[0]
 
     def discard(self, branch: int, length: int) -> int:
         """Move the reply to the branch's history onto a side branch, which is returned."""
@@ -109,14 +133,8 @@ class Replies:
             self._rows("UPDATE delegations SET parent = ? WHERE parent = ?", (branch, reply.branch))
             self._rows("DELETE FROM layouts WHERE branch = ?", (reply.branch,))
             self._rows("DELETE FROM branches WHERE id = ?", (reply.branch,))
-        versions = dict(enumerate(echo)) if len(echo) == len(reply.entries) else {}
-        for at, entry in enumerate(reply.entries):
-            if not self._rows("SELECT 1 FROM index_sources WHERE source = ? AND shard IS NOT NULL", (entry.original,)):
-                self._rows("DELETE FROM originals WHERE id = ?", (entry.original,))
-            elif at in versions:
-                self._overwrite(entry, *versions[at])
-
-    def _overwrite(self, entry: Entry, item_hash: bytes, raw: Raw, item: Item) -> None:
-        if kinds_hash(item) == entry.key and not self.store.original_with(item_hash):
-            data = shrink(self.database.denylist.clean_json(raw))
-            self._rows("UPDATE originals SET digest = ?, data = ? WHERE id = ?", (item_hash, data, entry.original))
+        deleted = {row for (row,) in self._rows(_DELETE_UNREAD, ([entry.original for entry in reply.entries],))}
+        for entry, (item_hash, raw, item) in zip(reply.entries, echo, strict=False):
+            if len(echo) == len(reply.entries) and entry.original not in deleted and kinds_hash(item) == entry.key:
+                data = shrink(self.database.denylist.clean_json(raw))
+                self._rows(_OVERWRITE, {"digest": item_hash, "data": data, "original": entry.original})

@@ -4,8 +4,8 @@ import json
 import re
 import secrets
 import time
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import batched, pairwise, starmap
 from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
@@ -22,6 +22,7 @@ from bili_mitm.wires.rawjson import Raw
 CANDIDATES = 8
 QUOTED = re.compile(rb'bili-quote ref=\\+"m(\d{1,15})')
 MOST_BASES = 64
+ROWS_TOGETHER = 32  # in one statement. Each number of rows makes a statement of its own for the database to keep.
 HASH_BYTES = 32  # of an original's SHA-256. A reply that may yet be replaced has more, so that nothing shares it.
 
 type Lineage = Sequence[tuple[int, int]]
@@ -73,14 +74,13 @@ _ADD_BRANCH = """
 INSERT INTO branches (conversation, parent, fork_ref, shared, side, updated, started, sequence, tip, clock)
 VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, 0) RETURNING id
 """
-_ADD_ORIGINAL = "INSERT INTO originals (wire, digest, data, bases) VALUES (?, ?, ?, ?) RETURNING id"
-_ADD_ENTRY = """
-INSERT INTO entries (branch, position, ref, key, chain, original, tokens, rounds, time, sequence, echo)
-VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+_ADD_ORIGINALS = "INSERT INTO originals (wire, digest, data, bases) VALUES {} RETURNING digest, id"
+_ADD_ENTRIES = """
+INSERT INTO entries (branch, position, ref, key, chain, original, tokens, rounds, time, sequence, echo) VALUES {}
 """
 _ENTRIES = """
 SELECT ref, key, chain, original, tokens, rounds FROM entries
-WHERE branch = ? AND position < ? AND (echo = 0 OR ?) ORDER BY position
+WHERE branch = ? AND position >= ? AND position < ? AND (echo = 0 OR ?) ORDER BY position
 """
 _BRANCHES = select(branches, conversations.c.session_id, conversations.c.wire).join_from(branches, conversations)
 # Each compaction adds an ancestor, so a conversation of months has hundreds.
@@ -154,33 +154,53 @@ class Store:
         return int(added)
 
     def touch(self, branch: int, tip: int, clock: float, moment: Moment) -> None:
-        """Note a request of the branch's own."""
-        touching = "UPDATE branches SET tip = ?, clock = ?, updated = ?, sequence = ? WHERE id = ?"
+        """Note a request that did not pass through this bili, as one from a log or a capsule."""
+        touching = "UPDATE branches SET tip = ?, length = 0, clock = ?, updated = ?, sequence = ? WHERE id = ?"
         self._rows(touching, (tip, clock, *moment, branch))
 
-    def set_tip(self, branch: int, tip: int) -> None:
-        self._rows("UPDATE branches SET tip = ? WHERE id = ?", (tip, branch))
+    def set_tip(self, branch: int, tip: int, length: int = 0, last_key: int = 0) -> None:
+        self._rows(
+            "UPDATE branches SET tip = ?, length = ?, last_key = ? WHERE id = ?", (tip, length, last_key, branch)
+        )
 
     def add_originals(self, branch: int | None, wire: str, items: Sequence[tuple[bytes, Raw]]) -> list[int]:
         """Store items, each given with its hash, unless they are stored already. Returns their ids."""
-        return [self.add_original(branch, wire, item_hash, raw) for item_hash, raw in items]
+        ids = self._ids_of([item_hash for item_hash, _ in items])
+        ids |= self.add_new_originals(branch, wire, {h: raw for h, raw in items if h not in ids})
+        return [ids[item_hash] for item_hash, _ in items]
+
+    def add_new_originals(self, branch: int | None, wire: str, items: Mapping[bytes, Raw]) -> dict[bytes, int]:
+        """For items, by hash, of which none is stored. Returns their ids by hash."""
+        rows = ((wire, item_hash, *self._packed(branch, raw)) for item_hash, raw in items.items())
+        return dict(self._for_all(_ADD_ORIGINALS, rows))
 
     def add_original(self, branch: int | None, wire: str, item_hash: bytes, raw: Raw, shrunk: bytes = b"") -> int:
-        """What the model has retrieved is stored as references to the originals that it quotes, not a second time.
-
-        A caller that must hold the lock briefly can compress the item beforehand, and give that as `shrunk`.
-        """
+        """A caller that must hold the lock briefly can compress the item beforehand, and give that as `shrunk`."""
         if known := self.original_with(item_hash):
             return known
+        [(_, added)] = self._for_all(_ADD_ORIGINALS, [(wire, item_hash, *self._packed(branch, raw, shrunk))])
+        return int(added)
+
+    def _packed(self, branch: int | None, raw: Raw, shrunk: bytes = b"") -> tuple[bytes, str | None]:
+        """What the model has retrieved is stored as references to the originals that it quotes, not a second time."""
         clean = self.database.denylist.clean_json(raw)
         bases = self._quoted(branch, clean) if branch else []
         data = shrunk if shrunk and clean is raw and not bases else shrink(clean, self._joined(bases))
-        [(added,)] = self._rows(_ADD_ORIGINAL, (wire, item_hash, data, json.dumps(bases) if bases else None))
-        return int(added)
+        return data, json.dumps(bases) if bases else None
 
     def original_with(self, item_hash: bytes) -> int | None:
-        rows = self._rows("SELECT id FROM originals WHERE digest = ?", (item_hash,))
-        return int(rows[0][0]) if rows else None
+        return self._ids_of([item_hash]).get(item_hash)
+
+    def _ids_of(self, hashes: Iterable[bytes]) -> dict[bytes, int]:
+        return dict(self._for_all("SELECT digest, id FROM originals WHERE digest IN ({})", zip(hashes)))
+
+    def _for_all(self, statement: str, rows: Iterable[tuple[Any, ...]]) -> list[Any]:
+        """Run a statement that takes many rows of values, which stand at its `{}`."""
+        found = []
+        for batch in batched(rows, ROWS_TOGETHER):
+            row = f"({', '.join('?' * len(batch[0]))})"
+            found += self._rows(statement.format(", ".join([row] * len(batch))), [v for one in batch for v in one])
+        return found
 
     def _quoted(self, branch: int, raw: Raw) -> list[int]:
         if not (refs := sorted(set(map(int, QUOTED.findall(raw))))[:MOST_BASES]):
@@ -191,7 +211,7 @@ class Store:
         return list(self.run(select(originals.c.id).where(quoted, lasting, originals.c.bases.is_(None))).scalars())
 
     def _joined(self, bases: list[int]) -> bytes:
-        return b"".join(self.original(base)[1] for base in bases)
+        return b"".join(self.originals(bases))
 
     def take_refs(self, conversation: str, count: int) -> range:
         """Refs are never used twice in a conversation, not even after a rewind."""
@@ -200,9 +220,11 @@ class Store:
         return range(last - count + 1, last + 1)
 
     def add_entries(self, branch: int, start: int, new: Sequence[Entry], moment: Moment, echo: int = 0) -> None:
-        """Raises IntegrityError if another process has extended the branch meanwhile."""
-        for at, e in enumerate(new, start):
-            self._rows(_ADD_ENTRY, (branch, at, e.ref, e.key, e.chain, e.original, e.tokens, e.rounds, *moment, echo))
+        own = enumerate(new, start)
+        self._for_all(
+            _ADD_ENTRIES,
+            ((branch, at, e.ref, e.key, e.chain, e.original, e.tokens, e.rounds, *moment, echo) for at, e in own),
+        )
 
     def add_delegation(self, subagent: str, ref: int, parent: int, after: int) -> None:
         self._rows(_ADD_DELEGATION, (subagent, ref, parent, after))
@@ -234,7 +256,17 @@ class Store:
     def original(self, original: int) -> tuple[str, bytes]:
         """The name of its wire, and its bytes."""
         [(wire, data, bases)] = self._rows("SELECT wire, data, bases FROM originals WHERE id = ?", (original,))
-        return wire, expand(data, self._joined(json.loads(bases or "[]")))
+        return wire, self._expanded(data, bases)
+
+    def originals(self, ids: list[int]) -> list[bytes]:
+        rows = self._rows("SELECT id, data, bases FROM originals WHERE id IN ?", (ids,)) if ids else []
+        found = {original: self._expanded(data, bases) for original, data, bases in rows}
+        if missing := set(ids) - found.keys():
+            raise ValueError(f"the archive lacks the original {min(missing)}")
+        return [found[original] for original in ids]
+
+    def _expanded(self, data: bytes, bases: str | None) -> bytes:
+        return expand(data, self._joined(json.loads(bases)) if bases else b"")
 
     def item(self, original: int) -> Item:
         wire, raw = self.original(original)
@@ -268,10 +300,14 @@ class Store:
         found: list[Entry] = []
         end = NO_LIMIT
         while end:
-            row = self.branch(branch)
-            found[:0] = [Entry(*values) for values in self._rows(_ENTRIES, (branch, end, with_reply))]
-            branch, end = row.parent, min(end, row.shared)
+            [(parent, shared)] = self._rows("SELECT parent, shared FROM branches WHERE id = ?", (branch,))
+            found[:0] = starmap(Entry, self._rows(_ENTRIES, (branch, 0, end, with_reply)))
+            branch, end = parent, min(end, shared)
         return found
+
+    def entries_from(self, branch: int, position: int) -> list[Entry]:
+        """Those of the branch's own that the client has sent."""
+        return list(starmap(Entry, self._rows(_ENTRIES, (branch, position, NO_LIMIT, False))))
 
     def between(self, lineage: Lineage, first_ref: int, last_ref: int) -> list[Row[Any]]:
         """The ref, original and time of each entry in a range."""

@@ -4,16 +4,21 @@ from collections.abc import Iterator
 from typing import Any
 
 from msgspec import DecodeError, Struct, structs
-from sqlalchemy import Row, delete, insert, select, update
+from sqlalchemy import Row, delete, insert, select
 
 from bili_mitm.archive.database import Database, pack, unpack, zstd
-from bili_mitm.archive.schema import blocks, branches, continuations, conversations, handoffs, layouts, orders, rounds
-from bili_mitm.archive.sql import among, greatest
+from bili_mitm.archive.schema import blocks, branches, continuations, conversations, handoffs, orders, rounds
+from bili_mitm.archive.sql import among
 from bili_mitm.archive.store import NO_LIMIT, Lineage, Store
 from bili_mitm.folding.layout import Block, Layout
 
 RECENT_HANDOFFS = 200
 UNREADABLE = (zstd.ZstdError, DecodeError)  # what unpacking a damaged row raises
+_LAYOUT_BEFORE = """
+SELECT length, id, data FROM layouts WHERE id = (
+    SELECT id FROM layouts WHERE branch = ? AND (length, id) < (?, ?) ORDER BY length DESC, id DESC LIMIT 1
+)
+"""
 _ADD_CONTINUATION = """
 INSERT INTO continuations (first, last, conversation, data) VALUES (?, ?, ?, ?)
 ON CONFLICT (first) DO UPDATE SET last = excluded.last, conversation = excluded.conversation, data = excluded.data
@@ -30,50 +35,56 @@ class Views:
         self.database, self.store = database, store
         self.run, self._rows = database.run, database.rows
 
-    def add_layout(self, branch: int, conversation: str, length: int, layout: Layout, ids: dict[int, int]) -> None:
-        """`ids` maps the numbers of blocks that are stored already to their rows, and gains the new ones."""
+    def add_layout(self, branch: int, conversation: str, length: int, layout: Layout, ids: dict[int, int]) -> int:
+        """Returns its row. `ids` maps the numbers of stored blocks to their rows, and gains the new ones."""
         for block in layout.blocks:
             if block.number not in ids:
                 self.add_block(branch, conversation, block, ids)
         stored = StoredLayout(structs.replace(layout, blocks=()), [ids[block.number] for block in layout.blocks])
-        self.add_stored_layout(branch, length, stored)
+        return self.add_stored_layout(branch, length, stored)
 
-    def add_stored_layout(self, branch: int, length: int, stored: StoredLayout) -> None:
-        data = pack(self.database.denylist.clean(stored))
-        self.run(insert(layouts), {"branch": branch, "length": length, "data": data})
+    def add_stored_layout(self, branch: int, length: int, stored: StoredLayout) -> int:
+        adding = "INSERT INTO layouts (branch, length, data) VALUES (?, ?, ?) RETURNING id"
+        [(row,)] = self._rows(adding, (branch, length, pack(self.database.denylist.clean(stored))))
+        return int(row)
 
     def add_block(self, branch: int, conversation: str, block: Block, ids: dict[int, int]) -> None:
-        row = {"branch": branch, "number": block.number, "data": pack(self.database.denylist.clean(block))}
-        ids[block.number] = self.run(insert(blocks).returning(blocks.c.id), row).scalar_one()
-        taken = update(conversations).values(last_block=greatest(conversations.c.last_block, block.number))
-        self.run(taken.where(conversations.c.id == conversation))
+        adding = "INSERT INTO blocks (branch, number, data) VALUES (?, ?, ?) RETURNING id"
+        [(ids[block.number],)] = self._rows(adding, (branch, block.number, pack(self.database.denylist.clean(block))))
+        taking = "UPDATE conversations SET last_block = greatest(last_block, ?) WHERE id = ?"
+        self._rows(taking, (block.number, conversation))
 
     def layout(self, branch: int, length: int, last_ref: int = NO_LIMIT) -> tuple[Layout, dict[int, int]]:
         """The layout that the branch's history had at this length, and the rows of its blocks by number.
 
         One with a digest whose writer had seen a message after `last_ref` is passed over for an earlier one.
         """
-        for stored in self._layouts(branch, length):
-            rows = self.run(select(blocks.c.id, blocks.c.data).where(blocks.c.id.in_(stored.blocks)))
-            found = {row.id: unpack(row.data, Block) for row in rows}
-            if all(block.newest_ref <= last_ref for block in found.values()):
-                layout = structs.replace(stored.layout, blocks=tuple(found[row] for row in stored.blocks))
-                return layout, {block.number: row for row, block in found.items()}
+        for layout, rows in map(self._with_blocks, self._layouts(branch, length)):
+            if all(block.newest_ref <= last_ref for block in layout.blocks):
+                return layout, rows
         return Layout(), {}
 
-    def _layouts(self, branch: int, length: int) -> Iterator[StoredLayout]:
+    def layout_in(self, branch: int, row: int) -> Layout | None:
+        """The layout in this row, if it is still one of the branch's."""
+        found = self._rows("SELECT data FROM layouts WHERE id = ? AND branch = ?", (row, branch))
+        return self._with_blocks(found[0][0])[0] if found else None
+
+    def _with_blocks(self, data: bytes) -> tuple[Layout, dict[int, int]]:
+        stored = unpack(data, StoredLayout)
+        rows = self._rows("SELECT id, data FROM blocks WHERE id IN ?", (stored.blocks,)) if stored.blocks else []
+        found = {row: unpack(block, Block) for row, block in rows}
+        layout = structs.replace(stored.layout, blocks=tuple(found[row] for row in stored.blocks))
+        return layout, {block.number: row for row, block in found.items()}
+
+    def _layouts(self, branch: int, length: int) -> Iterator[bytes]:
         """Newest first, on through the ancestors that the branch shares items with."""
         while length:
-            query = "SELECT id FROM layouts WHERE branch = ? AND length <= ? ORDER BY length DESC, id DESC"
-            for (row,) in self._rows(query, (branch, length)):
-                yield unpack(self.run(select(layouts.c.data).where(layouts.c.id == row)).scalar_one(), StoredLayout)
+            before = (length, NO_LIMIT)
+            while found := self._rows(_LAYOUT_BEFORE, (branch, *before)):
+                before = found[0][:2]
+                yield found[0][2]
             own = self.store.branch(branch)
             branch, length = own.parent, min(length, own.shared)
-
-    def layout_version(self, branch: int) -> int:
-        """The row of the branch's newest layout, or 0. Layouts are stored by compare-and-swap on it."""
-        [(row,)] = self._rows("SELECT max(id) FROM layouts WHERE branch = ?", (branch,))
-        return int(row or 0)
 
     def block(self, lineage: Lineage, number: int) -> Block | None:
         """Its newest wording that speaks of nothing beyond the lineage."""
@@ -100,7 +111,7 @@ class Views:
         return {echo: row for echo, row, owner in rows if owner in related}
 
     def rounds(self, row: int) -> list[bytes]:
-        return self._originals(self.run(select(rounds.c.data).where(rounds.c.id == row)).scalar_one())
+        return self._originals(self._rows("SELECT data FROM rounds WHERE id = ?", (row,))[0][0])
 
     def add_continuation(self, conversation: str, first: str, last: str, owed: list[int]) -> None:
         self._rows(_ADD_CONTINUATION, (first, last, conversation, pack(owed)))
@@ -110,7 +121,7 @@ class Views:
         return (row.last, self._originals(row.data)) if row else None
 
     def _originals(self, data: bytes) -> list[bytes]:
-        return [self.store.original(original)[1] for original in unpack(data, list[int])]
+        return self.store.originals(unpack(data, list[int]))
 
     def place_order(self, conversation: str, instructions: str) -> None:
         with self.database.writing():

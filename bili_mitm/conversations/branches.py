@@ -1,29 +1,24 @@
-"""The branches in use, kept in memory over the archive."""
+"""The branches in use, cached over the archive. Other processes write to it too, so each use checks a branch's head."""
 
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import structs
+
 from bili_mitm.archive import Archive
+from bili_mitm.archive.database import pack
+from bili_mitm.archive.heads import Head
 from bili_mitm.archive.store import NO_LIMIT, Entry
+from bili_mitm.caching import Cache
+from bili_mitm.conversations.state import Change, Changes, Lesson, State, unpacked
 from bili_mitm.errors import ForgottenError
-from bili_mitm.folding.layout import Budget, Layout
-from bili_mitm.folding.planner import PlanContext
+from bili_mitm.folding.layout import Layout
 from bili_mitm.items import Outline, hashed
-from bili_mitm.models.calibration import Calibration
 
-IN_MEMORY = 64
 FORGOTTEN = "the conversation has just been forgotten"
-
-
-class Setting(NamedTuple):
-    """How a branch's last request was planned, for a tool call that arrives over MCP before the next."""
-
-    preamble: int
-    budget: Budget  # in estimated tokens
-    context: PlanContext
+BRANCH_BYTES, ENTRY_BYTES, BLOCK_BYTES_A_TOKEN = 5000, 300, 30  # of memory
 
 
 class Version(NamedTuple):
@@ -35,26 +30,31 @@ class Version(NamedTuple):
 
 @dataclass
 class Branch:
-    """One line of a conversation: its stored history and layout, and what this process has learned about it."""
+    """One line of a conversation: its stored history and layout, and what its requests have taught bili."""
 
-    id: int
-    conversation: str
-    wire: str
-    session_id: str
-    side: bool
-    entries: list[Entry]
-    layout: Layout
-    block_rows: dict[int, int]
-    clock: float | None  # of its last request
-    layout_row: int | None = None  # of its newest layout; `Branches.keep` fills it in
-    calibration: Calibration = field(default_factory=Calibration)
-    accepted: Layout | None = None  # the last layout that the provider took
-    setting: Setting | None = None
-    recalls_by_default: bool = False  # the config of its last request turns project memory on
-    keys: list[int] = field(init=False)
+    head: Head  # as it was last read or written
+    entries: list[Entry] = field(default_factory=list)  # never changed in place, since earlier requests may hold it
+    keys: list[int] = field(default_factory=list)  # of the items as the client last sent them
+    layout: Layout = field(default_factory=Layout)
+    block_rows: dict[int, int] = field(default_factory=dict)
+    state: State = field(default_factory=State)
+    changes: Changes = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.keys = [entry.key for entry in self.entries]
+    @property
+    def id(self) -> int:
+        return self.head.id
+
+    @property
+    def conversation(self) -> str:
+        return self.head.conversation
+
+    @property
+    def wire(self) -> str:
+        return self.head.wire
+
+    @property
+    def session_id(self) -> str:
+        return self.head.session_id
 
     @property
     def tip(self) -> int:
@@ -62,7 +62,24 @@ class Branch:
 
     @property
     def version(self) -> Version:
-        return Version(self.layout_row or 0, len(self.entries))
+        return Version(self.head.layout, len(self.entries))
+
+    @property
+    def memory(self) -> int:
+        blocks = sum(block.tokens for block in self.layout.blocks) + self.layout.working_tokens
+        return BRANCH_BYTES + ENTRY_BYTES * len(self.entries) + BLOCK_BYTES_A_TOKEN * blocks
+
+    def extend(self, new: list[Entry]) -> None:
+        self.entries = self.entries + new
+        self.keys += [entry.key for entry in new]
+
+    def change(self, changes: Changes) -> None:
+        if changes:
+            self.entries, self.changes = self.entries.copy(), {**self.changes, **changes}
+        for at, (key, tokens) in changes.items():
+            entry, self.keys[at] = self.entries[at], key
+            if tokens is not None:
+                self.entries[at] = structs.replace(entry, tokens=tokens, blanked=key != entry.key)
 
 
 def chains(outlines: Sequence[Outline], chain: int = 0) -> list[int]:
@@ -75,28 +92,56 @@ def place_of(wire: str, entries: Sequence[Entry]) -> int:
 
 
 class Branches:
-    """A cache of branches. Other processes write to the same archive, so `refresh` comes before each use."""
-
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
-        self.recent: OrderedDict[int, Branch] = OrderedDict()
-        self.summarising: set[int] = set()  # the branches that have a summary request under way
-        self._seen: object = None
+        self._cache = Cache[int, Branch](lambda branch: branch.memory)
 
-    def refresh(self) -> None:
-        """Take up what other processes have stored, changed or forgotten meanwhile."""
-        version = self.archive.database.data_version()
-        if version == self._seen:
-            return
-        stored = self.archive.ledger.versions(self.recent)
-        for branch in list(self.recent.values()):
-            tip, row = stored.get(branch.id, (None, 0))
-            if tip != branch.tip:
-                del self.recent[branch.id]
-            elif row != branch.layout_row:
-                branch.layout, branch.block_rows = self.archive.views.layout(branch.id, NO_LIMIT)
-                branch.layout_row, branch.accepted = row, None
-        self._seen = version
+    def get(self, branch: int) -> Branch:
+        """As the archive has it now. Raises ForgottenError."""
+        if not (head := self.archive.heads.of(branch)):
+            self._cache.discard(branch)
+            raise ForgottenError(FORGOTTEN)
+        return self.at(head)
+
+    def at(self, head: Head) -> Branch:
+        """The branch with this head. Only what the cached one lacks is read."""
+        cached = self._cache.get(head.id)
+        if cached and cached.head == head:
+            return cached
+        new = self._entries_after(cached, head) if cached else None
+        if not cached or new is None:
+            cached = Branch(head._replace(layout=-1, state=None, changes=None))
+            new = self.archive.store.history(head.id)
+        is_new_layout = head.layout != cached.head.layout
+        layout = self.archive.views.layout(head.id, NO_LIMIT) if is_new_layout else (cached.layout, cached.block_rows)
+        with self.changing(cached) as branch:
+            branch.layout, branch.block_rows = layout
+            branch.extend(new)
+            if head.changes != branch.head.changes:
+                changes = unpacked(head.changes, dict[int, Change])
+                branch.change({at: change for at, change in changes.items() if at < len(branch.entries)})
+            if head.state != branch.head.state:
+                branch.state = unpacked(head.state, State)
+            branch.head = head._replace(tip=branch.tip)  # its entries were read later, and may have come further
+        return branch
+
+    def _entries_after(self, cached: Branch, head: Head) -> list[Entry] | None:
+        """Those that another process has added; None if it has cut the history."""
+        if head.tip == cached.tip:
+            return []
+        since = self.archive.store.entries_from(head.id, len(cached.entries) - 1)
+        return since[1:] if since and cached.entries and since[0].ref == cached.entries[-1].ref else None
+
+    def cached(self, session_id: str) -> list[Branch]:
+        """Those under a client's id as they were last seen, for when the archive cannot be reached."""
+        return [branch for branch in reversed(self._cache.values()) if branch.session_id == session_id]
+
+    @contextmanager
+    def changing(self, branch: Branch) -> Iterator[Branch]:
+        """Within this, a branch is brought up to what the archive has committed. It is then cached at its new size."""
+        self._cache.discard(branch.id)
+        yield branch
+        self._cache.put(branch.id, branch)
 
     @contextmanager
     def writing(self, branch: Branch | None) -> Iterator[None]:
@@ -106,55 +151,49 @@ class Branches:
                 raise ForgottenError(FORGOTTEN)
             yield
 
-    def get(self, branch: int) -> Branch:
-        if branch not in self.recent:
-            row, entries = self.archive.store.branch(branch), self.archive.store.history(branch)
-            newest = self.archive.views.layout_version(branch)  # read first, so that it is never ahead of the layout
-            layout, rows = self.archive.views.layout(branch, NO_LIMIT)
-            return self.keep(
-                Branch(
-                    branch,
-                    row.conversation,
-                    row.wire,
-                    row.session_id,
-                    row.side,
-                    entries,
-                    layout,
-                    rows,
-                    row.clock,
-                    newest,
-                )
-            )
-        return self.recent[branch]
+    def accepted(self, branch: Branch) -> Layout | None:
+        """The last layout that the provider took, unless a secret has been removed from it since."""
+        layout: Layout | None = branch.layout
+        if (row := branch.state.accepted) != branch.head.layout:
+            layout = self.archive.views.layout_in(branch.id, row) if row else None
+        return layout if layout and not layout.redacted else None
 
-    def keep(self, branch: Branch) -> Branch:
-        if branch.layout_row is None:
-            branch.layout_row = self.archive.views.layout_version(branch.id)
-        self.recent[branch.id] = branch
-        self.recent.move_to_end(branch.id)
-        if len(self.recent) > IN_MEMORY:
-            self.recent.popitem(last=False)
-        return branch
+    def learn(self, branch: Branch, lesson: Lesson) -> None:
+        """Store a change of the branch's state, on top of any that someone else has stored."""
+        heads, stored = self.archive.heads, branch.head.state
+        state = branch.state = lesson.applied_to(branch.state)
+        with self.archive.writing():
+            while not heads.swap_state(branch.id, stored, packed := pack(state)):
+                if not (head := heads.of(branch.id)):
+                    return
+                stored, state = head.state, lesson.applied_to(unpacked(head.state, State))
+        branch.state, branch.head = state, branch.head._replace(state=packed)
+
+    def claim_summary(self, branch_id: int, expected: Version) -> tuple[Branch, bool]:
+        """Become the branch's one summary request under way, unless the branch has changed since `expected`."""
+        with self.archive.writing():
+            branch = self.get(branch_id)
+            if is_free := branch.version == expected and not branch.state.is_summarising(branch.head.clock):
+                self.learn(branch, Lesson({"summarising_since": branch.head.clock}))
+        return branch, is_free
 
     def swap_layout(self, branch_id: int, layout: Layout, expected: Version) -> tuple[Branch, bool]:
         """Store a layout unless the branch has changed since `expected`. Returns the branch, and whether it was stored.
 
         Raises ForgottenError.
         """
-        branch = self.recent.get(branch_id)
+        branch = self._cache.get(branch_id)
         if branch and branch.version == expected and layout == branch.layout:
             return branch, True
-        views = self.archive.views
         with self.archive.writing():
-            self.refresh()
-            if not self.archive.store.exists(branch_id):
-                raise ForgottenError(FORGOTTEN)
             branch = self.get(branch_id)
+            if branch.head.forgotten:
+                raise ForgottenError(FORGOTTEN)
             if branch.version != expected:
                 return branch, False
             layout = self.archive.database.denylist.clean(layout)
             rows = {b.number: branch.block_rows[b.number] for b in branch.layout.blocks if b in layout.blocks}
-            views.add_layout(branch.id, branch.conversation, expected.length, layout, rows)
-            row = views.layout_version(branch.id)
-        branch.layout, branch.block_rows, branch.layout_row = layout, rows, row
+            row = self.archive.views.add_layout(branch.id, branch.conversation, expected.length, layout, rows)
+        with self.changing(branch):
+            branch.layout, branch.block_rows, branch.head = layout, rows, branch.head._replace(layout=row)
         return branch, True

@@ -33,7 +33,7 @@ def continued(branches: Branches, incoming: Incoming) -> Match | None:
 def _resends_import(branches: Branches, branch: Branch, incoming: Incoming) -> bool:
     """Whether the history is all of an imported one again, in a form that its log did not tell exactly."""
     store = branches.archive.store
-    if branch.clock or not store.is_fresh_import(branch.id):
+    if branch.head.clock or not store.is_fresh_import(branch.id):
         return False
     first_reply = next((e.key for e in branch.entries if store.item(e.original).role is Role.ASSISTANT), None)
     return first_reply in incoming.keys
@@ -82,7 +82,7 @@ def _summarised(branches: Branches, handoff: Row[Any]) -> Match:
 def _keeping_tail(branches: Branches, incoming: Incoming, handoff: Row[Any]) -> Match | None:
     """For a client that had only the older part summarised. The rest is in the branch that this part came from."""
     branch = branches.get(handoff.branch)
-    if branch.side:
+    if branch.head.side:
         if not (row := branches.archive.store.branch(branch.id)).shared:
             return None
         branch, start = branches.get(row.parent), row.shared

@@ -1,6 +1,7 @@
 """A stored history, as folding reads it."""
 
 from collections.abc import Sequence
+from hashlib import sha256
 
 from bili_mitm.archive import Archive
 from bili_mitm.archive.store import Entry
@@ -8,6 +9,8 @@ from bili_mitm.conversations.outlines import Outliner
 from bili_mitm.items import Item, Outline
 from bili_mitm.wires.base import Wire
 from bili_mitm.wires.rawjson import Raw
+
+READ_TOGETHER = 32  # originals
 
 
 class StoredHistory:
@@ -27,14 +30,25 @@ class StoredHistory:
 
     def item(self, at: int) -> Item:
         """As it was stored, which is without any secret that the user has had removed."""
-        may_differ = self.entries[at].blanked or self.outline(at).volatile or self.archive.database.denylist.active
-        return self.wire.item(self.sent[at] if at < len(self.sent) and not may_differ else self.raw(at))
+        return self.wire.item(self.sent[at] if self._was_sent(at) else self.raw(at))
+
+    def _was_sent(self, at: int) -> bool:
+        if at >= len(self.sent) or self.entries[at].blanked or self.archive.database.denylist.active:
+            return False
+        outline = self.outline(at)
+        return not outline.volatile or sha256(self.sent[at]).digest() == outline.sha256
 
     def outline(self, at: int) -> Outline:
-        entry = self.entries[at]
-        if entry.outline is None:
-            [entry.outline] = self.outliner.outlines(self.wire, [self.raw(at)])
-        return entry.outline
+        return self.entries[at].outline or self._read_outlines(at)
+
+    def _read_outlines(self, at: int) -> Outline:
+        """Those of the items around it too, which are likely to be asked for next."""
+        start = at - at % READ_TOGETHER
+        entries = [entry for entry in self.entries[start : start + READ_TOGETHER] if not entry.outline]
+        originals = self.archive.store.originals([entry.original for entry in entries])
+        for entry, outline in zip(entries, self.outliner.outlines(self.wire, originals), strict=True):
+            entry.outline = outline
+        return self.outline(at)
 
     def ref(self, at: int) -> int:
         return self.entries[at].ref

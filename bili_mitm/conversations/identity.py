@@ -18,6 +18,7 @@ from bili_mitm.conversations import compaction
 from bili_mitm.conversations.branches import Branch, Branches, chains
 from bili_mitm.conversations.matching import Incoming, Match, compare
 from bili_mitm.conversations.replies import find_echo, reply_spans
+from bili_mitm.errors import ArchiveUnavailable
 from bili_mitm.items import Item, Kind, Outline, opening_length
 from bili_mitm.wires.base import Request, Wire
 
@@ -32,10 +33,12 @@ LEAST_VARIETY = 5  # different characters in such a run
 def find(branches: Branches, wire: Wire, request: Request, outlines: list[Outline], project: str = "") -> Match | None:
     incoming = Incoming(wire, request, outlines, [outline.key for outline in outlines])
     judge = Kinship(branches, incoming, project)
-    # The usual request adds a reply and its answers to a branch in memory.
-    match = judge.best(
-        [branch for branch in reversed(branches.recent.values()) if branch.session_id == request.session_id]
-    )
+    try:
+        match = judge.best(_one_step_back(branches, incoming))
+    except ArchiveUnavailable:  # the view can still be the last one with the new items
+        if (match := judge.best(branches.cached(request.session_id))) and match.extends:
+            return match
+        raise
     if match and judge.is_one_step(match) and not judge.is_doubtful(match):
         return match
     candidates = [*([match.branch] if match else []), *map(branches.get, _stored_candidates(branches, incoming))]
@@ -45,10 +48,17 @@ def find(branches: Branches, wire: Wire, request: Request, outlines: list[Outlin
 def start_was_rewritten(branches: Branches, outlines: list[Outline], match: Match | None) -> bool:
     """Whether a history that opens anew goes on from the end of a recent, shorter one."""
     keys = {outline.key for outline in outlines[opening_length(outlines) :][-RECENT_ITEMS:]}
-    recent = [branch for branch in branches.recent.values() if not branch.side]
-    if match and match.last_ref and not match.attached:  # its conversation is known, and another may end alike
-        recent = [branch for branch in recent if branch.conversation == match.branch.conversation]
-    return any(branch.keys[-1] in keys and len(branch.keys) < len(outlines) for branch in recent)
+    # Where its conversation is known, only that counts: another may end alike.
+    conversation = match.branch.conversation if match and match.last_ref and not match.attached else ""
+    return branches.archive.heads.recently_ended_in(keys, len(outlines), conversation)
+
+
+def _one_step_back(branches: Branches, incoming: Incoming) -> list[Branch]:
+    """The usual request adds a reply and its answers to a branch under its id. These end as such a branch would."""
+    start = max(0, len(incoming.keys) - RECENT_ITEMS)
+    start = next((span.stop - 1 for span in reply_spans(incoming.outlines, start)[-2:-1]), start)
+    keys = dict(enumerate(incoming.keys[start:], start + 1))
+    return list(map(branches.at, branches.archive.heads.ending_in(incoming.request.session_id, keys))) if keys else []
 
 
 def _stored_candidates(branches: Branches, incoming: Incoming) -> list[int]:
@@ -78,7 +88,7 @@ class Kinship:
 
     def best(self, candidates: Sequence[Branch]) -> Match | None:
         store, session_id = self.branches.archive.store, self.incoming.request.session_id
-        usable = (branch for branch in candidates if branch.wire == self.incoming.wire.name and not branch.side)
+        usable = (branch for branch in candidates if branch.wire == self.incoming.wire.name and not branch.head.side)
         matches = [match for branch in usable if self._is_related(match := compare(store, branch, self.incoming))]
         if len(matches) > 1 and not session_id:  # sessions that run alike each keep to their own branch
             matches = [match for match in matches if not match.changed and self._echoes_reply(match)] or matches

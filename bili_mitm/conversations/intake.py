@@ -1,18 +1,30 @@
 """Stores what a request adds to its conversation."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec import structs
 
 from bili_mitm import printable
+from bili_mitm.archive.database import pack
+from bili_mitm.archive.heads import Head
 from bili_mitm.archive.store import NO_LIMIT, About, Entry, Moment
-from bili_mitm.conversations.branches import Branch, Branches, chains
+from bili_mitm.conversations.branches import FORGOTTEN, Branch, Branches, chains
 from bili_mitm.conversations.matching import Match
 from bili_mitm.conversations.outlines import Outliner
 from bili_mitm.conversations.replies import Echo, find_echo, reply_spans, rounds_of
+from bili_mitm.conversations.state import Change, Changes, Lesson, State
+from bili_mitm.errors import BiliError, ForgottenError
 from bili_mitm.folding.layout import Layout
 from bili_mitm.items import Outline
 from bili_mitm.wires.base import Purpose, Request, Wire
+
+
+class Overtaken(BiliError):
+    """Another process has extended the matched branch since it was read."""
+
+    def __init__(self) -> None:
+        super().__init__("another request has continued the conversation")
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,7 @@ class Intake:
     def shared(self) -> int:
         return self.match.shared if self.match else 0
 
+    @cached_property
     def inherited(self) -> tuple[Layout, dict[int, int]]:
         """The layout that the shared items had, and the rows of its blocks."""
         if not self.match or not self.shared:
@@ -48,36 +61,65 @@ class Intake:
             layout = structs.replace(layout, patches=tuple(p for p in layout.patches if p.at not in resized))
         return layout, rows
 
-    def store(self, agent: str, project: str, clock: float) -> tuple[Branch, bool]:
-        """The branch that now holds the history, and whether its thinking is bound to views that bili can repeat."""
+    def store(self, agent: str, project: str, clock: float, lesson: Lesson) -> tuple[Branch, bool]:
+        """The branch that now holds the history, and whether its thinking is bound to views that bili can repeat.
+
+        Raises Overtaken.
+        """
         archive, parent = self.branches.archive, self.match.branch if self.match else None
-        resumes_import = bool(parent and self.shared and not parent.clock and archive.store.is_fresh_import(parent.id))
-        with self.branches.writing(parent):
-            if (
-                parent and resumes_import and not self.request.session_id
-            ):  # Gemini CLI logs an id that only a login sends
+        is_import = parent and self.shared and not parent.head.clock
+        resumes_import = bool(parent and is_import and archive.store.is_fresh_import(parent.id))
+        changes, echoed = self._changes(), list[Entry]()
+        with archive.writing():
+            # Gemini CLI logs an id that only a login sends.
+            if parent and resumes_import and not self.request.session_id:
                 archive.store.drop_session_id(parent.conversation)
-                parent.session_id = ""
-            moment, echoed = archive.store.now(), list[Entry]()
+                parent.head = parent.head._replace(session_id="")
             if parent and self._is_next_step():
-                branch, echo = parent, self._settle_replies(parent)
+                branch = parent
+                head, moment = self._advance(branch, clock, lesson, changes)
+                echo = self._settle_replies(branch)
             else:
-                echoed, echo = self._return_echo(parent) if parent else [], None
-                branch = self._branch_off(echoed, agent, project, moment)
+                with self.branches.writing(parent):
+                    moment = archive.store.now()
+                    echoed, echo = self._return_echo(parent) if parent else [], None
+                    branch = self._branch_off(echoed, agent, project, moment)
+                    head, _ = self._advance(branch, clock, lesson, changes, moment)
             span = range(len(branch.entries), len(self.outlines))
             new, replayable = self._append(branch, span, echo, moment)
-            archive.store.touch(branch.id, new[-1].chain if new else branch.tip, clock, moment)
             if self._needs_title(branch, span):
                 archive.store.set_title(branch.conversation, self._title())
             if self.request.parent_session_id:
                 self._note_delegation(branch, new, agent)
         # Only now that it is committed does memory change.
         if parent and echoed:
-            _extend(parent, echoed)
-        _extend(branch, new)
+            with self.branches.changing(parent):
+                parent.extend(echoed)
+        with self.branches.changing(branch):
+            branch.head, branch.state = head, lesson.applied_to(branch.state)
+            branch.extend(new)
+            branch.change(changes)
         replies = reply_spans(self.outlines, self.shared)
         relayed = not replies or (len(replies) == 1 and replies[0].start == self.shared > 0)
-        return self.branches.keep(branch), self._note_changes(branch) and replayable and relayed and not resumes_import
+        keeps_view = all(any(b.start <= at < b.end for b in branch.layout.blocks) for at in self._resized())
+        return branch, keeps_view and replayable and relayed and not resumes_import
+
+    def _advance(
+        self, branch: Branch, clock: float, lesson: Lesson, changes: Changes, first: Moment | None = None
+    ) -> tuple[Head, Moment]:
+        """Move the branch's head to the history's end. `first` is the moment of a new branch's first request."""
+        archive, old, state = self.branches.archive, branch.head, lesson.applied_to(branch.state)
+        new = old._replace(
+            tip=[branch.tip, *chains(self.outlines[len(branch.entries) :], branch.tip)][-1],
+            length=len(self.outlines),
+            last_key=self.outlines[-1].key,
+            clock=clock,
+            state=pack(state) if first or state != branch.state else old.state,
+            changes=pack({**branch.changes, **changes}) if changes or (first and branch.changes) else old.changes,
+        )
+        if not (moment := archive.heads.advance(old, new, first)):
+            raise Overtaken if archive.store.exists(branch.id) else ForgottenError(FORGOTTEN)
+        return new, moment
 
     def _is_next_step(self) -> bool:
         """Of the matched branch. A fork under a new id or a side request is not."""
@@ -109,7 +151,7 @@ class Intake:
         if not (echo := find_echo(own, self.wire, self.request.items, self.outlines, self.shared)):
             return []
         echoed, _ = self._append(parent, echo.span, echo, echo.reply.moment)
-        archive.store.set_tip(parent.id, echoed[-1].chain)
+        archive.store.set_tip(parent.id, echoed[-1].chain, length + len(echoed), echoed[-1].key)
         return echoed
 
     def _branch_off(self, echoed: list[Entry], agent: str, project: str, moment: Moment) -> Branch:
@@ -129,13 +171,12 @@ class Intake:
             conversation = archive.store.add_conversation(about, parent.conversation if parent else None, fork_ref)
         place = (parent.id if parent else None, fork_ref, len(entries))
         row = archive.store.add_branch(conversation, *place, moment, side=side)
-        layout, rows = self.inherited()
-        rows = dict(rows)
-        archive.views.add_layout(row, conversation, len(self.outlines), layout, rows)
-        clock = parent.clock if parent and entries else None
-        branch = Branch(row, conversation, self.wire.name, request.session_id, side, entries, layout, rows, clock)
-        branch.keys = keys
-        return branch
+        layout, rows = self.inherited[0], dict(self.inherited[1])
+        layout_row = archive.views.add_layout(row, conversation, len(self.outlines), layout, rows)
+        head = archive.heads.of(row)
+        assert head
+        changes = {at: change for at, change in parent.changes.items() if at < self.shared} if parent else {}
+        return Branch(head, entries, keys, layout, rows, State(accepted=layout_row if self.shared else 0), changes)
 
     def _stays_in_conversation(self) -> bool:
         """Whether the history is a rewind, a compaction or a side request of the matched branch, and not a fork."""
@@ -153,10 +194,10 @@ class Intake:
         """Whether it has had only wrappers so far, or a rewind has abandoned the user's first words."""
         if not any(self.outlines[at].prompt for at in new):
             return False
-        is_rewind = self.match and self.shared and not self.match.extends and not branch.side
+        is_rewind = self.match and self.shared and not self.match.extends and not branch.head.side
         if is_rewind and not self._title(self.shared):
             return True
-        return not self.branches.archive.store.about(branch.conversation).title
+        return not branch.head.titled
 
     def _title(self, length: int | None = None) -> str:
         """From the history, or from so many of its items."""
@@ -211,7 +252,7 @@ class Intake:
         is_first = not self.match or self.match.branch.conversation != branch.conversation
         is_prompted = self.shared and any(entry.outline and entry.outline.prompt for entry in new)
         if (
-            branch.side
+            branch.head.side
             or not (is_first or is_prompted)
             or not (parent := store.current_of_session(self.request.parent_session_id))
         ):
@@ -225,16 +266,9 @@ class Intake:
         """The changed items that go to the provider as the client now sends them. A wire restores volatile ones."""
         return [at for at in self.match.changed if not self.outlines[at].volatile] if self.match else []
 
-    def _note_changes(self, branch: Branch) -> bool:
-        """Remember the versions of old items that the client now sends. False if one of them changes the view."""
-        for at in self.match.changed if self.match else ():
-            branch.keys[at] = self.outlines[at].key
-        for at in (resized := self._resized()):
-            entry, outline = branch.entries[at], self.outlines[at]
-            branch.entries[at] = structs.replace(entry, tokens=outline.tokens, blanked=outline.key != entry.key)
-        return all(any(block.start <= at < block.end for block in branch.layout.blocks) for at in resized)
-
-
-def _extend(branch: Branch, new: list[Entry]) -> None:
-    branch.entries = branch.entries + new  # a new list, since earlier requests may still hold the old one
-    branch.keys += [entry.key for entry in new]
+    def _changes(self) -> Changes:
+        """The versions of old items that the client sends for the first time."""
+        changed = {at: self.outlines[at] for at in self.match.changed} if self.match else {}
+        return {
+            at: Change(outline.key, None if outline.volatile else outline.tokens) for at, outline in changed.items()
+        }

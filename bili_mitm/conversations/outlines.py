@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 from bili_mitm.agents.injections import injections, is_pointer
 from bili_mitm.agents.profile import Weight
-from bili_mitm.items import Item, Kind, Outline, Pin, Role, estimate_tokens
+from bili_mitm.caching import Cache
+from bili_mitm.items import Item, Kind, Outline, Pin, Role
 from bili_mitm.items import hashed as hashed
 from bili_mitm.models import counting
 from bili_mitm.wires.base import Wire
 from bili_mitm.wires.parts import PROGRAM
 from bili_mitm.wires.rawjson import Raw, mark
 
-REMEMBERED = 100_000
-COUNTED_EXACTLY = 200  # the newest items; older ones that are new to bili are about to be folded
+OUTLINE_BYTES, SIZE_BYTES = 550, 150  # of memory, with their keys
 PART_TOKENS = 5  # for the markup that a provider puts around each
 # A client drops thinking and rebuilds its standing context, so their text says nothing of which item this is.
 NOT_IDENTIFYING = (Kind.THINKING, Kind.CONTEXT)
@@ -75,27 +75,27 @@ def outline_of(item: Item, raw: Raw, count: Callable[[str], int], *, thinking_ca
 
 
 class Outliner:
+    """An outline depends on the item's bytes alone, so every process comes to the same."""
+
     def __init__(self, count: counting.Counter) -> None:
         self.count = count
-        self.known: defaultdict[str, dict[int, Outline]] = defaultdict(dict)  # by wire and mark
-        self.sizes: dict[int, int] = {}
+        # By wire and mark.
+        self.known: defaultdict[str, Cache[int, Outline]] = defaultdict(lambda: Cache(lambda _: OUTLINE_BYTES))
+        self._sizes = Cache[int, int](lambda _: SIZE_BYTES)
 
     def outlines(self, wire: Wire, items: Sequence[Raw], marks: Sequence[int] = ()) -> list[Outline]:
         known, marks = self.known[wire.name], marks or list(map(mark, items))
-        if len(known) > REMEMBERED + len(items):
-            known.clear()
 
         def outlined(at: int) -> Outline:
-            count = self.count if at >= len(items) - COUNTED_EXACTLY else estimate_tokens
-            known[marks[at]] = outline_of(wire.item(items[at]), items[at], count, thinking_can_go=wire.drops_thinking)
-            return known[marks[at]]
+            if not (outline := known.get(marks[at])):
+                outline = outline_of(wire.item(items[at]), items[at], self.count, thinking_can_go=wire.drops_thinking)
+                known.put(marks[at], outline)
+            return outline
 
-        return [outline or outlined(at) for at, outline in enumerate(map(known.get, marks))]
+        return [outline or outlined(at) for at, outline in enumerate(known.young(marks))]
 
     def size(self, raw: Raw) -> int:
         """The tokens of a system prompt or a list of tools, which seldom change."""
-        if len(self.sizes) > REMEMBERED:
-            self.sizes.clear()
-        if (key := mark(raw)) not in self.sizes:
-            self.sizes[key] = self.count(str(raw, errors="replace"))
-        return self.sizes[key]
+        if (size := self._sizes.get(key := mark(raw))) is None:
+            self._sizes.put(key, size := self.count(str(raw, errors="replace")))
+        return size

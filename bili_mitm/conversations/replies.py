@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bili_mitm.archive import Archive
 from bili_mitm.archive.replies import StoredReply, echo_hash, kinds_hash
-from bili_mitm.archive.store import NO_LIMIT, Entry, Moment
+from bili_mitm.archive.store import NO_LIMIT, Entry
 from bili_mitm.conversations.branches import Branch, Branches, place_of
 from bili_mitm.conversations.outlines import hashed
 from bili_mitm.items import Item, Kind, Outline, Role, estimate_tokens
@@ -51,22 +51,21 @@ def store_reply(
         return
     store, replies, shown_items = archive.store, archive.replies, [item for _, item in shown]
     with archive.writing():
-        if not replies.accepts(branch.id, branch.entries[length - 1].chain):
+        if not (accepted := replies.accept(branch.id, branch.entries[length - 1].chain, length)):
             return
         holder = branch.id if complete else replies.side_branch(branch.id, length)
-        if complete and replies.own(branch.id, length):
-            replies.discard(branch.id, length)  # the same request was under way twice
+        if complete and accepted.has_reply:
+            replies.discard(branch.id, length)
         rounds = 0
         if any(call.name in hidden for _, item in output for call in item.of(Kind.CALL)):
             rounds = rounds_of(archive, wire, branch.id, branch.entries[:length], shown_items, hidden) or 0
+        refs = store.take_refs(branch.conversation, len(shown))
+        originals = replies.add_originals(wire.name, [raw for raw, _ in shown])
         entries = [
-            Entry(ref, kinds_hash(item), 0, replies.add_original(wire.name, raw), estimate_tokens(item.text), rounds)
-            for ref, (raw, item) in zip(store.take_refs(branch.conversation, len(shown)), shown, strict=True)
+            Entry(ref, kinds_hash(item), 0, original, estimate_tokens(item.text), rounds)
+            for ref, original, item in zip(refs, originals, shown_items, strict=True)
         ]
-        now = store.now()  # a reply is no new request, so it takes the sequence of the latest
-        store.add_entries(
-            holder, length, entries, Moment(now.time, now.sequence - 1), echo_hash(wire, shown_items, hidden)
-        )
+        store.add_entries(holder, length, entries, accepted.moment, echo_hash(wire, shown_items, hidden))
 
 
 def rounds_of(

@@ -188,7 +188,7 @@ class Learn:
     """Keep this for the branch's next turn: Done."""
 
     changes: Mapping[str, Any]  # to its calibration
-    accepted: Layout | None = None
+    accepted: Version | None = None  # that of the layout that the provider has taken
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any
 
 from msgspec import structs
-from sqlalchemy.exc import DBAPIError, IntegrityError
+from sqlalchemy.exc import DBAPIError
 
 from bili_mitm.accounting.accounts import Account
 from bili_mitm.archive import Archive
@@ -18,15 +18,16 @@ from bili_mitm.config import Config
 from bili_mitm.conversations import attachments, identity, transcripts
 from bili_mitm.conversations.branches import Branch, Branches
 from bili_mitm.conversations.history import StoredHistory
-from bili_mitm.conversations.intake import Intake
+from bili_mitm.conversations.intake import Intake, Overtaken
 from bili_mitm.conversations.matching import Match
 from bili_mitm.conversations.outlines import Outliner
+from bili_mitm.conversations.state import Lesson
 from bili_mitm.engine.attempt import Attempt, BranchState, Snapshot
 from bili_mitm.engine.compact import CHARS_PER_TOKEN_OF_WINDOW
 from bili_mitm.engine.introduction import Introduction
 from bili_mitm.engine.runner import Runner
 from bili_mitm.engine.toolbox import Toolbox
-from bili_mitm.engine.turn import Turn, failure
+from bili_mitm.engine.turn import MOST_CONFLICTS, Turn, failure
 from bili_mitm.errors import BiliError
 from bili_mitm.folding.layout import Layout, Patch
 from bili_mitm.folding.patches import with_patches
@@ -71,9 +72,16 @@ class Engine:
     In a long job it calls `give_way` often, outside any transaction. That may run other work on this same engine.
     """
 
-    def __init__(self, archive: Archive, count: counting.Counter, give_way: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        archive: Archive,
+        count: counting.Counter,
+        give_way: Callable[[], None] = lambda: None,
+        outliner: Outliner | None = None,
+    ) -> None:
+        """An `outliner` holds nothing of an archive's, so it can be taken over from an earlier engine."""
         self.archive, self._give_way = archive, give_way
-        self.branches, self.outliner = Branches(archive), Outliner(count)
+        self.branches, self.outliner = Branches(archive), outliner or Outliner(count)
         self.toolbox = Toolbox(self.branches, self.outliner, give_way)
         self.search = self.toolbox.search
 
@@ -115,21 +123,19 @@ class Engine:
         return Runner(Turn(snapshot), self.branches, self.toolbox, branch, account)
 
     def _snapshot(
-        self, wire: Wire, request: Request, origin: Origin, *, retrying: bool = False
+        self, wire: Wire, request: Request, origin: Origin, tries: int = MOST_CONFLICTS
     ) -> tuple[Snapshot, Branch | None]:
         intake = self._identify(wire, request, origin)
         snapshot = self._unstored(intake, origin)
         try:
             return (snapshot, None) if request.purpose is Purpose.COUNT else self._stored(snapshot, intake, origin)
         except Exception as error:
-            if isinstance(error, IntegrityError) and intake.match and not retrying:
-                self.branches.recent.pop(intake.match.branch.id, None)  # another proxy has extended it
-                return self._snapshot(wire, request, origin, retrying=True)
+            if isinstance(error, Overtaken) and tries > 1:
+                return self._snapshot(wire, request, origin, tries - 1)
             return replace(snapshot, problems=(failure("store or fold a request", error),)), None
 
     def _identify(self, wire: Wire, request: Request, origin: Origin) -> Intake:
         outlines = self.outliner.outlines(wire, request.items, request.marks)
-        self.branches.refresh()
         match: Match | None
         if request.purpose is Purpose.TRANSCRIPT:
             match = transcripts.source(self.branches, wire, request)
@@ -143,7 +149,7 @@ class Engine:
         settings = origin.config.compress_for(origin.url, request.model)
         settings = clouds.assuming_claude(request.model, settings, origin.url)
         entries = match.branch.entries[: intake.shared] if match else []
-        known = match.branch.calibration if match and not match.attached else Calibration()
+        known = match.branch.state.calibration if match and not match.attached else Calibration()
         return Snapshot(
             wire=wire,
             request=request,
@@ -154,7 +160,7 @@ class Engine:
             settings=settings,
             budget=budgets.budget_for(request.model, settings, cache_for_an_hour=request.cache_for_an_hour),
             agent_window=origin.window or agent_window(wire.name, request.model, origin.headers, origin.url),
-            layout=intake.inherited()[0],
+            layout=intake.inherited[0],
             calibration=known.for_request(request.model, len(request.items)),
             new_from=intake.shared,
             extends=bool(match and match.extends),
@@ -163,19 +169,16 @@ class Engine:
     def _stored(self, snapshot: Snapshot, intake: Intake, origin: Origin) -> tuple[Snapshot, Branch]:
         request, match, now, archive = intake.request, intake.match, origin.clock, self.archive
         rewrites_start = not intake.shared and identity.start_was_rewritten(self.branches, snapshot.outlines, match)
-        branch, witnessed = intake.store(origin.agent, origin.project, now)
-        last_model = match.branch.calibration.model if match else ""  # after a restart that is not known
-        lapsed = branch.clock is None or now - branch.clock > snapshot.budget.cache_lifetime
-        if match and intake.shared and branch is not match.branch:
-            branch.accepted = snapshot.layout
-        branch.clock, branch.calibration = now, snapshot.calibration
-        branch.recalls_by_default = origin.config.memory == "project"
-        order = archive.views.order(branch.conversation) if request.purpose is Purpose.TURN else None
-        next_block = archive.store.next_block(branch.conversation)
+        last_model = match.branch.state.calibration.model if match else ""
+        lapsed = not (match and intake.shared) or now - match.branch.head.clock > snapshot.budget.cache_lifetime
+        lesson = Lesson({"recalls_by_default": origin.config.memory == "project"}, vars(snapshot.calibration))
+        branch, witnessed = intake.store(origin.agent, origin.project, now, lesson)
+        head, accepted = branch.head, self.branches.accepted(branch)
+        order = (head.order, head.instructions or "") if head.order and request.purpose is Purpose.TURN else None
         snapshot = replace(
             snapshot,
             history=StoredHistory(branch.entries, intake.wire, archive, self.outliner, request.items),
-            branch=BranchState(branch.id, branch.conversation, branch.version, next_block, branch.accepted, order),
+            branch=BranchState(branch.id, branch.conversation, branch.version, head.next_block, accepted, order),
             cold=lapsed or last_model not in ("", request.model),
             rewrites_start=rewrites_start,
             problems=tuple(attachments.problems(self.branches, request, branch.id, origin.attached)),

@@ -70,7 +70,7 @@ def plan_context(attempt: Attempt, *, pressed: bool = False) -> PlanContext:
         summarises_in_loop=attempt.calibration.summarises_in_loop,
         # A client with no tools, such as Aider, sends the files to be edited as messages, and arranges them anew.
         optional_folds=steps_on and bool(request.tools),
-        # A retry gets the view that it had, though a restart has lost the scale that this was planned by.
+        # A retry gets the view that it had, though its answer may have changed the scale that this was planned by.
         only_if_needed=retried or not retrieves or not (request.tools or snapshot.extends or request.moves_files),
     )
 

@@ -3,17 +3,19 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from bili_mitm.accounting.accounts import Account
 from bili_mitm.accounting.baseline import Round
-from bili_mitm.conversations.branches import Branch, Branches, Setting, place_of
+from bili_mitm.archive.mcp_calls import Call
+from bili_mitm.conversations.branches import Branch, Branches, place_of
 from bili_mitm.conversations.replies import store_reply
+from bili_mitm.conversations.state import Lesson, Setting
 from bili_mitm.engine import events, planning
 from bili_mitm.engine.events import ArchiveCommand, Done, DriverCommand, Event, Stale, Stored
 from bili_mitm.engine.toolbox import Toolbox
-from bili_mitm.engine.turn import Turn
+from bili_mitm.engine.turn import Turn, failure
 from bili_mitm.folding.working_set import evidence
 from bili_mitm.items import Answer, hashed
 from bili_mitm.tools.scope import ToolError
@@ -34,6 +36,8 @@ class Runner:
     tokens: Counter[str] = field(default_factory=Counter)  # `sent` to the provider, and by the `baseline`
     command: DriverCommand = field(init=False)  # the one that awaits its event
     sizes: tuple[int, int] | None = None  # of the history and the view in the last round that was answered
+    _lesson: Lesson = field(default_factory=Lesson)  # stored with the reply where there is one, to spare a transaction
+    _has_learned: bool = False  # there is more in it than the setting, which only a call over MCP needs at once
     _claimed: bool = False
 
     def __post_init__(self) -> None:
@@ -50,11 +54,27 @@ class Runner:
                     result = events.Failed(error)
                 command = self.turn.handle(result)
             self.command = command
-        if self.branch and isinstance(self.command, events.Send):
-            self.branch.setting = self._setting()
-        if self.branch and isinstance(self.command, events.Finish) and self._claimed:
-            self.branches.summarising.discard(self.branch.id)
+        if isinstance(self.command, events.Send):
+            self._lesson.state["setting"] = self._setting()
+        if isinstance(self.command, events.Finish) and self._claimed:
+            self._lesson.state["summarising_since"], self._has_learned = None, True
+        if self.branch and self._has_learned:
+            try:
+                self._store_lesson(self.branch)
+            except Exception as error:
+                failure("store what a request has shown", error)
         return self.command
+
+    def _store_lesson(self, branch: Branch) -> None:
+        lesson, self._lesson, self._has_learned = self._lesson, Lesson(), False
+        self.branches.learn(branch, lesson)
+
+    def expect_calls(self, calls: Sequence[Call], pid: int) -> None:
+        """Store what any proxy needs to answer these calls of the reply, which the client will make over MCP."""
+        if self.branch:
+            with self.branches.archive.writing():
+                self.branches.archive.mcp_calls.add(self.branch.id, pid, calls)
+                self._store_lesson(self.branch)
 
     def _setting(self) -> Setting:
         attempt = self.turn.attempt
@@ -91,15 +111,17 @@ class Runner:
             case events.StoreReply(items, hidden, complete):
                 wire, request = self.turn.snapshot.wire, self.turn.snapshot.request
                 length = len(request.items)
-                store_reply(self.branches, wire, branch, length, request.purpose, items, hidden, complete=complete)
+                with self.branches.archive.writing():
+                    store_reply(self.branches, wire, branch, length, request.purpose, items, hidden, complete=complete)
+                    self._store_lesson(branch)
             case events.Learn(changes, accepted):
-                branch.calibration = replace(branch.calibration, **changes)
-                branch.accepted = accepted or branch.accepted
+                self._lesson.calibration |= changes
+                self._lesson.state |= {"accepted": accepted.layout} if accepted else {}
+                self._has_learned = True
             case events.ClaimSummary(version):
-                if branch.id in self.branches.summarising or branch.version != version:
-                    return Stale(branch.layout, branch.version)
-                self.branches.summarising.add(branch.id)
-                self._claimed = True
+                self.branch, self._claimed = self.branches.claim_summary(branch.id, version)
+                if not self._claimed:
+                    return Stale(self.branch.layout, self.branch.version)
             case events.WithdrawOrder(order, outcome):
                 self.branches.archive.views.withdraw_order(order, outcome)
         return Done()

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from bili_mitm.config import Config
-from bili_mitm.conversations.branches import Branch, Branches, Setting
+from bili_mitm.conversations.branches import Branch, Branches
 from bili_mitm.conversations.history import StoredHistory
 from bili_mitm.conversations.outlines import Outliner
+from bili_mitm.conversations.state import Setting
 from bili_mitm.engine.turn import MOST_CONFLICTS
 from bili_mitm.folding.layout import Layout
 from bili_mitm.folding.planner import PlanContext
@@ -19,7 +20,7 @@ from bili_mitm.tools import dispatch
 from bili_mitm.tools.scope import Scope, ToolError
 from bili_mitm.wires import WIRES
 
-NOT_CARRIED = "bili has restarted since your last step. Call again."
+NOT_PLANNED = "bili has not seen your last step. Call again."
 
 
 class Toolbox:
@@ -38,25 +39,19 @@ class Toolbox:
         while name == "search_context" and self.search.index_some(lineage):  # never another conversation's text
             self._give_way()
         context = replace(setting.context, next_block=store.next_block(branch.conversation))
-        project = self.archive.memory.recalled_by(branch.conversation, by_default=branch.recalls_by_default)
+        project = self.archive.memory.recalled_by(branch.conversation, by_default=branch.state.recalls_by_default)
         scope = Scope(self.archive, lineage, shape, setting.budget, context, asked.append, self.search, project)
         return dispatch.run(scope, name, arguments), asked[-1] if asked else None
-
-    def carries(self, branch: int) -> bool:
-        """Whether this process planned the branch's last request, or the branch is forgotten, so no other has."""
-        self.branches.refresh()
-        return not self.archive.store.exists(branch) or self.branches.get(branch).setting is not None
 
     def call(self, branch_id: int, name: str, arguments: Any) -> Answer:
         """Answer a call that came over MCP, on the branch as it stands. Raises ToolError."""
         for _ in range(MOST_CONFLICTS):
-            self.branches.refresh()
             if not self.archive.store.exists(branch_id):
                 raise ToolError("The user has deleted this conversation from bili's archive. Go on without it.")
             branch = self.branches.get(branch_id)
-            if name == "compress" and not branch.setting:
-                raise ToolError(NOT_CARRIED)
-            setting, version = branch.setting or setting_after_restart(), branch.version
+            if name == "compress" and not branch.state.setting:
+                raise ToolError(NOT_PLANNED)
+            setting, version = branch.state.setting or assumed_setting(), branch.version
             history = StoredHistory(branch.entries, WIRES[branch.wire], self.archive, self.outliner)
             shape = Shape(history, branch.layout, setting.preamble)
             answer, layout = self.run(branch, shape, setting, name, arguments)
@@ -67,6 +62,6 @@ class Toolbox:
         raise ToolError("The conversation has changed meanwhile. Call again.")
 
 
-def setting_after_restart() -> Setting:
-    """A restart loses a branch's setting until its next request. This one is good enough to read by, not to fold by."""
+def assumed_setting() -> Setting:
+    """For a branch that has had no request, as an imported one. It is good enough to read by, not to fold by."""
     return Setting(0, budgets.budget_for("", Config().compress, cache_for_an_hour=False), PlanContext(0, False, ""))

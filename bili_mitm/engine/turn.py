@@ -214,7 +214,7 @@ class Turn:
         self._count_fold(sent)
         with self._carrying_on("enter a round in the ledger", tell=False):
             if self.branch:
-                yield events.Learn(calibration.changes_from(snapshot.calibration), sent.layout)
+                yield events.Learn(calibration.changes_from(snapshot.calibration), self._version)
             yield events.Record(
                 sent.as_round(ended.items, ended.usage, calibration.scale, self._round, only_grew=only_grew)
             )

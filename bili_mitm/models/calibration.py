@@ -17,7 +17,7 @@ HEADROOM = 1.25  # the window that is assumed, over an accepted request that was
 
 @dataclass(frozen=True)
 class Calibration:
-    """Corrects the model's figures. It is held in memory, so after a restart it is learned again."""
+    """Corrects the model's figures."""
 
     model: str = ""
     scale: float = 1  # the provider's tokens for each that bili estimates

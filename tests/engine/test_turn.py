@@ -37,7 +37,6 @@ def until_a_digest_is_asked_for(rig):
 
 
 def held_digests(rig, runner):
-    rig.engine.branches.refresh()
     return [digest.text for digest in rig.engine.branches.get(runner.branch.id).layout.digests]
 
 

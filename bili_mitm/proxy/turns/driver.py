@@ -1,18 +1,22 @@
 """Drives a turn over HTTP: carries out its commands for the provider and the client, and tells it what came of them.
 
 It decides nothing. The turn runs on the worker, and the driver waits for it only where the client needs its answer:
-an ordinary reply is passed on at once, and the turn hears of it afterwards.
+an ordinary reply is passed on at once, and the turn hears of it afterwards. Only where other processes serve the
+same archive do the reply's last bytes wait for the turn's end.
 """
 
 import asyncio
 import json
 import logging
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 
 from aiohttp import ClientError, ClientResponse, web
 
+from bili_mitm.archive.mcp_calls import Call
+from bili_mitm.daemon import records
 from bili_mitm.daemon.launch import Tally
 from bili_mitm.engine import compaction_trigger
 from bili_mitm.engine.events import (
@@ -34,6 +38,7 @@ from bili_mitm.proxy.launches import add_spending, report
 from bili_mitm.proxy.transport.forwarding import ModelRequest, gather, headers_of, pipe, response_like, whole_like
 from bili_mitm.proxy.transport.responder import Responder
 from bili_mitm.proxy.turns.downstream import Downstream
+from bili_mitm.proxy.turns.mcp_calls import CallWatch
 from bili_mitm.proxy.turns.worker import Worker
 from bili_mitm.wires import rawjson
 from bili_mitm.wires.base import Purpose, Reply
@@ -41,6 +46,7 @@ from bili_mitm.wires.rawjson import MALFORMED, Json
 from bili_mitm.wires.refusals import Reason, classify
 
 log = logging.getLogger(__name__)
+SHARING_SECONDS = 2  # the longest that a reply is held up for the archive
 NO_ANSWER = Refused(502)  # the provider could not be reached, or the client has gone
 
 type Outcome = web.StreamResponse | DriverCommand  # the client's response, or what to do next
@@ -60,6 +66,8 @@ class Driver:
         snapshot, caller = runner.turn.snapshot, request.caller
         self._wire, self._read = snapshot.wire, snapshot.request
         self.reply = self._wire.reply(frozenset())
+        self._watch = CallWatch(self._wire, self.reply, caller.pid) if self._read.mcp_call else None
+        self._is_shared = runner.branches.archive.database.shared or records.is_worker()
         self._usage_to_report = compaction_trigger.usage_to_report(
             snapshot, caller.agent, request.headers, caller.config.max_history_bytes
         )
@@ -100,6 +108,7 @@ class Driver:
                     else:
                         assert isinstance(command, Emit) and command.error
                         command = await self._emit_error(command.error)
+                await self._finish_in_time()
                 return command
         finally:
             self._finish()
@@ -172,6 +181,7 @@ class Driver:
             if not isinstance(error, MALFORMED):
                 self._failed("read a reply", error)
             return whole_like(upstream, body)
+        await self._note_calls(body)
         if again := await self._after_reply():
             return again
         changed = self._overstate(joined) or (joined if self.reply.joining else None)
@@ -212,8 +222,9 @@ class Driver:
     async def _write(self, frames: bytes, *, last: bool) -> None:
         if self._usage_to_report:
             frames = self._wire.framing.rewritten(frames, self._overstate)
+        await self._note_calls(frames)
         if last:
-            self._finish()
+            await self._finish_in_time()
         await self.downstream.write(frames)
 
     def _overstate(self, event: Json) -> Json | None:
@@ -232,11 +243,37 @@ class Driver:
         self.downstream.client.cut()
         return self.downstream.response
 
-    def _finish(self) -> None:
-        """Have the turn hear how the request ended. No one waits for that, but it comes before any later request."""
-        loop, owed = asyncio.get_running_loop(), self._owed
+    async def _note_calls(self, frames: bytes) -> None:
+        if self._watch and (calls := self._watch.new_calls(frames)):
+            await self._before_others(self._worker.start(self._expect_calls, calls, self._watch.pid))
 
-        def finish() -> None:
+    def _expect_calls(self, calls: Sequence[Call], pid: int) -> None:
+        try:
+            self._runner.expect_calls(calls, pid)
+        except Exception as error:
+            self._failed("note a call to one of its tools", error)
+
+    async def _before_others(self, job: Future[None]) -> None:
+        """Where the client's next request may reach another process, let a job end before the client goes on."""
+        if self._is_shared:
+            await asyncio.wait([asyncio.wrap_future(job)], timeout=SHARING_SECONDS)
+
+    async def _finish_in_time(self) -> None:
+        """To be called before the client gets its last bytes."""
+        if self._is_shared and not self._finished:
+            self._finished = True
+            await self._before_others(self._worker.start(self._end, self._owed, asyncio.get_running_loop()))
+        self._finish()
+
+    def _finish(self) -> None:
+        """No one waits for the turn's end, but it comes before any later request to this process."""
+        if not self._finished:
+            self._finished = True
+            self._worker.later(self._end, self._owed, asyncio.get_running_loop())
+
+    def _end(self, owed: Events | None, loop: asyncio.AbstractEventLoop) -> None:
+        """Have the turn hear how the request ended. Runs on the worker."""
+        try:
             command = self.step(owed) if owed else None
             if isinstance(command, Emit):
                 command = self.step(lambda: [Emitted(self._overstated)])
@@ -244,11 +281,10 @@ class Driver:
                 loop.call_soon_threadsafe(self._ask_in_background, command)
             if self._runner.turn.sent:
                 self._last_views.note(self._runner.turn.sent)
-            self._runner.study()
-
-        if not self._finished:
-            self._finished = True
-            self._worker.later(finish)
+            if not self._is_shared:  # or the next fold may well be another process's
+                self._runner.study()
+        except Exception:
+            log.exception("cannot finish a request")
 
     def _ask_in_background(self, ask: Ask) -> None:
         async def asking() -> None:

@@ -1,4 +1,4 @@
-"""Answers a tool call that comes over MCP, from the conversation whose model made it. All of it runs on the worker.
+"""Answers a tool call that comes over MCP, from the conversation whose model made it, whichever proxy relayed that.
 
 Claude Code and Codex send an id with each call. Gemini CLI and OpenCode do not, but their call is one that the model
 has just made, so it is in the newest reply of a conversation held by the agent that started the MCP server. If two
@@ -6,109 +6,75 @@ such replies hold the very same call, neither is taken.
 """
 
 import os
-from collections import Counter, OrderedDict, deque
+import re
+import time
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from bili_mitm import wording
-from bili_mitm.engine.attempt import Snapshot
+from bili_mitm.archive.mcp_calls import Call
 from bili_mitm.engine.pipeline import Engine
-from bili_mitm.engine.toolbox import NOT_CARRIED
-from bili_mitm.items import Kind
+from bili_mitm.items import Kind, Part, hashed
 from bili_mitm.tools import mcp
 from bili_mitm.tools.scope import ToolError
-from bili_mitm.wires.base import Purpose, Reply, Wire
+from bili_mitm.wires.base import Reply, Wire
+from bili_mitm.wires.rawjson import MALFORMED
+from bili_mitm.wording import names
 
-RECENT_REPLIES = 1024
+AWAITED_SECONDS = 86_400  # a call with no id may wait long for the user's permission, but an abandoned one must lapse
+OUR_NAME = re.compile(rb"bili(?<![a-z]bili)(?![a-z])")
 UNKNOWN = "bili does not know which conversation this call is from. Call again."
-CONVERSATIONS = 256
 AMBIGUOUS = (
     "Another conversation has made the very same call, so bili cannot tell whose this is. "
     "Call again in your next step, with other arguments if it happens twice."
 )
 
 
-@dataclass
-class NewestReply:
-    """A conversation's newest reply, which may still be arriving."""
+class CallWatch:
+    """Finds the calls to bili's MCP tools in a reply as it arrives, since the client may run them before it ends."""
 
-    branch: int
-    pid: int  # of the launcher or the agent; 0 if unknown
-    wire: Wire
-    reply: Reply
-    prefix: str  # of the client's names for bili's tools
-    answered: Counter[bytes] = field(default_factory=Counter)
+    def __init__(self, wire: Wire, reply: Reply, pid: int) -> None:
+        self._wire, self._reply = wire, reply
+        self.pid = 0 if pid == os.getpid() else pid  # the launch of `bili env`, whose clients may be any process
+        self._seen = Counter[Call]()
 
-    def has_pending(self, tool: str, call: bytes) -> bool:
-        items = map(self.wire.item, self.reply.items() if self.reply.round else ())
-        made = [part for item in items for part in item.of(Kind.CALL) if part.name == self.prefix + tool]
-        return sum(_signature(tool, part.arguments) == call for part in made) > self.answered[call]
-
-
-class PendingCalls:
-    """Finds the branch of a call that carries no id, by the reply that has just made it."""
-
-    def __init__(self) -> None:
-        self._newest: OrderedDict[str, NewestReply] = OrderedDict()
-
-    def note(self, conversation: str, newest: NewestReply) -> None:
-        if newest.pid == os.getpid():  # the launch of `bili env`, whose clients may be any process
-            newest.pid = 0
-        self._newest[conversation] = newest
-        self._newest.move_to_end(conversation)
-        if len(self._newest) > CONVERSATIONS:
-            self._newest.popitem(last=False)
-
-    def claim(self, tool: str, arguments: Any, ancestors: Sequence[int]) -> int | None:
-        """The branch that awaits this call. `ancestors` are the MCP server's, nearest first. Raises ToolError."""
-        pids = {newest.pid for newest in self._newest.values()}
-        own = next((pid for pid in ancestors if pid in pids), 0)
-        call = _signature(tool, arguments)
-        found = [newest for newest in self._newest.values() if newest.pid == own and newest.has_pending(tool, call)]
-        if len(found) > 1:
-            raise ToolError(AMBIGUOUS)
-        if not found:
-            return None
-        found[0].answered[call] += 1
-        return found[0].branch
+    def new_calls(self, frames: bytes) -> list[Call]:
+        """Given what the client is about to get. A call is new again when its arguments have become whole."""
+        calls = Counter[Call]()
+        if self._seen or OUR_NAME.search(frames):
+            with suppress(*MALFORMED):
+                made = (call for raw in self._reply.items() for call in self._wire.item(raw).of(Kind.CALL))
+                calls = Counter(map(_hashes, filter(names.calls_bili, made))) - self._seen
+        self._seen += calls
+        return list(calls.elements())
 
 
-def _signature(tool: str, arguments: Any) -> bytes:
+def _hashes(call: Part) -> Call:
+    return Call(hashed(call.call_id), _signature(names.over_mcp(call.name), call.arguments))
+
+
+def _signature(tool: str, arguments: Any) -> int:
     """Gemini CLI adds an argument of its own to every tool, so only bili's count."""
     known = {name for each in wording.tools() if each.name == tool for name in each.schema.get("properties", ())}
     given = arguments if isinstance(arguments, dict) else {}
-    return msgspec.json.encode([tool, {name: given[name] for name in known & given.keys()}], order="sorted")
+    return hashed(msgspec.json.encode([tool, {name: given[name] for name in known & given.keys()}], order="sorted"))
 
 
 class McpCalls:
-    """Ties each MCP call to its branch, by the replies that this proxy has relayed."""
+    """Ties each MCP call to its branch, by the calls that the archive has of recent replies. It runs on the worker."""
 
     def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        self._replies: deque[tuple[list[str], int]] = deque(maxlen=RECENT_REPLIES)  # call ids, and their branch
-        self._pending = PendingCalls()
-
-    def expect(self, snapshot: Snapshot, reply: Reply, pid: int) -> None:
-        """Note a reply that is about to arrive, since the client may run its calls before it has ended."""
-        if not (snapshot.branch and snapshot.request.mcp_call):
-            return
-        self._replies.append((reply.call_ids, snapshot.branch.id))
-        if snapshot.request.purpose is Purpose.TURN:
-            prefix = snapshot.request.mcp_call.partition("{")[0]
-            self._pending.note(
-                snapshot.branch.conversation, NewestReply(snapshot.branch.id, pid, snapshot.wire, reply, prefix)
-            )
+        self.engine, self._log = engine, engine.archive.mcp_calls
 
     def answer(self, name: str, arguments: dict[str, Any], meta: dict[str, Any]) -> dict[str, Any]:
-        """An MCP result, marked `unknown` if this proxy does not carry the conversation. Raises ToolError."""
+        """An MCP result, marked `unknown` if this archive does not carry the conversation. Raises ToolError."""
         branch = self._branch(name, arguments, meta)
         if branch is None:
             return mcp.result(UNKNOWN, error=True) | {"unknown": True}
-        if name == "compress" and not self.engine.toolbox.carries(branch):
-            return mcp.result(NOT_CARRIED, error=True) | {"unknown": True}
         answer = self.engine.call_tool(branch, name, arguments)
         return mcp.result(answer.text, answer.images)
 
@@ -116,6 +82,17 @@ class McpCalls:
         call_id = meta.get("claudecode/toolUseId") or meta.get("callId")
         thread = (meta.get("x-codex-turn-metadata") or {}).get("thread_id") or meta.get("threadId") or ""
         if not (call_id or thread):
-            return self._pending.claim(name, arguments, meta.get(mcp.ANCESTORS) or [])
-        replied = (branch for ids, branch in reversed(self._replies) if call_id in ids)
-        return next(replied, None) or self.engine.archive.store.current_of_session(thread)
+            return self._awaiting(_signature(name, arguments), meta.get(mcp.ANCESTORS) or [])
+        replied = self._log.branch_of(hashed(call_id)) if call_id else None
+        return replied or self.engine.archive.store.current_of_session(thread)
+
+    def _awaiting(self, signature: int, ancestors: Sequence[int]) -> int | None:
+        """The branch that awaits a call with no id. `ancestors` are the MCP server's, nearest first."""
+        made = self._log.in_newest_replies(signature, time.time() - AWAITED_SECONDS)
+        pids = {call.pid for call in made}
+        own = next((pid for pid in ancestors if pid in pids), 0)
+        pending = [call for call in made if call.pid == own and not call.answered]
+        if len({call.branch for call in pending}) > 1:
+            raise ToolError(AMBIGUOUS)
+        with self.engine.archive.writing():
+            return next((call.branch for call in pending if self._log.take(call.row)), None)

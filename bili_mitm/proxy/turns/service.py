@@ -6,7 +6,7 @@ import logging
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -76,7 +76,6 @@ class Service:
         self._last_views = LastViews()
         # A branch's number means nothing in the archive that has replaced a damaged one.
         self._attached_in: dict[tuple[int, ...], Engine] = {}
-        self._calls = lru_cache(maxsize=1)(McpCalls)
         self._indexing: asyncio.Task[None] | None = None
         self._saving_quota: asyncio.TimerHandle | None = None
         self._worker.later(self._prepare)
@@ -145,7 +144,6 @@ class Service:
             caller.conversation = runner.branch.conversation if runner.branch else caller.conversation
             caller.tally.session = self.total.session = request.headers.get("x-acp-session") or read.session_id
         driver = Driver(request, runner, self._worker, (self.total, caller.tally), self._last_views)
-        self._calls(engine).expect(runner.turn.snapshot, driver.reply, caller.pid)
         return driver, driver.encoded(runner.command)
 
     async def _fail_open(
@@ -195,7 +193,7 @@ class Service:
 
     async def call_tool(self, name: str, arguments: dict[str, Any], meta: dict[str, Any]) -> dict[str, Any]:
         try:
-            return await self._worker.run(lambda: self._calls(self._supervisor.engine()).answer(name, arguments, meta))
+            return await self._worker.run(lambda: McpCalls(self._supervisor.engine()).answer(name, arguments, meta))
         except ToolError as error:
             return mcp.result(str(error), error=True)
         except Exception as error:
