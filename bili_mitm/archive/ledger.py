@@ -9,6 +9,7 @@ from sqlalchemy import func, select
 from bili_mitm.archive.database import Database
 from bili_mitm.archive.schema import FORGOTTEN, branches, conversations, samples, usage
 from bili_mitm.archive.selection import Selection
+from bili_mitm.archive.sql import among
 from bili_mitm.archive.store import Store
 from bili_mitm.errors import BiliError
 
@@ -120,7 +121,7 @@ class Ledger:
         return " ".join(map(str, row))
 
     def titles(self, names: list[str]) -> dict[str, str]:
-        query = select(conversations.c.id, conversations.c.title).where(conversations.c.id.in_(names))
+        query = select(conversations.c.id, conversations.c.title).where(among(conversations.c.id, names))
         return {row.id: row.title for row in self.run(query)}
 
     def head(self, prefix: str) -> int:
