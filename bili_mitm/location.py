@@ -39,12 +39,22 @@ def database_url() -> str:
     return url and f"postgresql://{url.partition('://')[2]}"
 
 
+def chosen_tenant() -> str:
+    """The one that commands work on: `BILI_TENANT`, or else the user."""
+    return os.environ.get("BILI_TENANT", USER).strip()
+
+
 def locate(tenant: str | None = None) -> Location:
-    """A tenant's archive. By default it is the one that commands work on: `BILI_TENANT`'s, or else the user's."""
+    """A tenant's archive. By default it is the one that commands work on."""
     if tenant is None:
-        tenant = os.environ.get("BILI_TENANT", USER).strip()
+        tenant = chosen_tenant()
     if tenant and not TOKEN_NAME.fullmatch(tenant):
         raise ConfigError(f"no token has the name {tenant!r}. `bili token list` lists them.")
     if url := database_url():
         return Schema(url, tenant)
+    return folder_of(tenant)
+
+
+def folder_of(tenant: str) -> Path:
+    """A tenant's own folder on this machine, which holds its archive unless a database does."""
     return paths.tokens_dir() / tenant if tenant else paths.data_dir()

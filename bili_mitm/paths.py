@@ -24,9 +24,9 @@ def data_dir() -> Path:
     return folder
 
 
-def tokens_dir() -> Path:
+def tokens_dir(within: Path | None = None) -> Path:
     """The folder that holds a data folder for each token."""
-    return data_dir() / "tokens"
+    return (within or data_dir()) / "tokens"
 
 
 def _named_by(variable: str) -> Path | None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -14,6 +15,7 @@ from bili_mitm.archive import Archive
 from bili_mitm.archive.selection import Selection
 from bili_mitm.archive.spending import ALL, By, Total
 from bili_mitm.config import Config
+from bili_mitm.location import folder_of
 from bili_mitm.models.budgets import dollars_for
 
 DAYS, CONVERSATIONS = 30, 50
@@ -51,7 +53,8 @@ def read(
         return {key: found[key] for key in keys}
 
     total = lines(archive.spending.totals(selection=selection), config)[""]
-    return Stats(total, newest("day", days), newest("conversation", conversations), quota.load(archive.path.parent))
+    folder = archive.location if isinstance(archive.location, Path) else folder_of(archive.location.tenant)
+    return Stats(total, newest("day", days), newest("conversation", conversations), quota.load(folder))
 
 
 def lines(totals: Iterable[Total], config: Config) -> dict[str, Line]:

@@ -1,8 +1,9 @@
 """Everything bili stores, in a SQLite file or a PostgreSQL schema. Only `forgetting` deletes or changes an original."""
 
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self, cast
 
 from sqlalchemy.exc import DBAPIError
 
@@ -14,21 +15,31 @@ from bili_mitm.archive.mcp_calls import McpCallLog
 from bili_mitm.archive.memory import Memory
 from bili_mitm.archive.postgres.fulltext import PostgresFullText
 from bili_mitm.archive.replies import Replies
+from bili_mitm.archive.space import Space
 from bili_mitm.archive.spending import Spending
 from bili_mitm.archive.sqlite.database import SqliteDatabase
 from bili_mitm.archive.sqlite.fulltext import SqliteFullText
+from bili_mitm.archive.sqlite.space import SqliteSpace
 from bili_mitm.archive.store import Store
 from bili_mitm.archive.views import Views
 from bili_mitm.errors import ArchiveError, ConfigError
 from bili_mitm.location import Location
+
+if TYPE_CHECKING:
+    from bili_mitm.archive.postgres.database import PostgresDatabase
+
+
+def require_driver() -> None:
+    """Call it before importing anything in `postgres`."""
+    if not find_spec("psycopg"):
+        raise ConfigError("BILI_DATABASE_URL needs psycopg. Install bili with its `postgres` extra.")
 
 
 def open_database(location: Location, wait: float = WAIT_SECONDS, *, urgent: bool = False) -> Database:
     """Makes or migrates the archive if need be. It is `urgent` if requests wait for it."""
     if isinstance(location, Path):
         return SqliteDatabase(location, wait)
-    if not find_spec("psycopg"):
-        raise ConfigError("BILI_DATABASE_URL needs psycopg. Install bili with its `postgres` extra.")
+    require_driver()
     from bili_mitm.archive.postgres.database import PostgresDatabase
 
     return PostgresDatabase(location, wait, urgent=urgent)
@@ -53,6 +64,14 @@ class Archive:
         self.ledger = Ledger(database, self.store)
         self.memory = Memory(self.store)
         self.spending = Spending(database)
+
+    @cached_property
+    def space(self) -> Space:
+        if isinstance(self.database, SqliteDatabase):
+            return SqliteSpace(self.database)
+        from bili_mitm.archive.postgres.space import PostgresSpace
+
+        return PostgresSpace(cast("PostgresDatabase", self.database))
 
     @property
     def path(self) -> Path:

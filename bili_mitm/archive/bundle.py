@@ -2,18 +2,22 @@
 
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import batched
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, structs
 from sqlalchemy import Row, Table, select
 
 from bili_mitm.archive import Archive, schema
-from bili_mitm.archive.database import unpack
+from bili_mitm.archive.database import expand, unpack
 from bili_mitm.archive.memory import NOTICE
 from bili_mitm.archive.store import NO_LIMIT, About, Lineage
 from bili_mitm.archive.subagents import started_by, subagents
 from bili_mitm.archive.views import StoredLayout
 from bili_mitm.folding.layout import Block
+
+ORIGINALS_A_QUERY, ROWS_A_QUERY = 20, 200
 
 Count = Annotated[int, Meta(ge=0, lt=10**12)]
 Seconds = Annotated[float, Meta(ge=0, lt=10**11)]
@@ -157,6 +161,29 @@ def entries_of(archive: Archive, branch: int) -> list[Row[Any]]:
     return _rows(archive, schema.entries, branch=branch)
 
 
+def originals_of(archive: Archive, ids: Iterable[int]) -> Iterator[tuple[int, str, bytes]]:
+    """The id, wire and bytes of those that exist, in the order given. Each query reads many."""
+    for batch in batched(ids, ORIGINALS_A_QUERY):
+        rows = archive.database.rows("SELECT id, wire, data, bases FROM originals WHERE id IN ?", (list(batch),))
+        found = {row[0]: row for row in rows}
+        for original, wire, data, bases in (found[each] for each in batch if each in found):
+            yield original, wire, archive.store.original(original)[1] if bases else expand(data)
+
+
+def with_originals(archive: Archive, entries: list[Row[Any]]) -> Iterator[tuple[Row[Any], str, bytes]]:
+    """Each entry, with the wire and the bytes of its original. Call it within `reading`."""
+    read = originals_of(archive, (entry.original for entry in entries))
+    return ((entry, wire, raw) for entry, (_, wire, raw) in zip(entries, read, strict=True))
+
+
+def all_rows(archive: Archive, table: Table) -> Iterator[Row[Any]]:
+    """A few at a time, which bounds the memory. A long read would also keep SQLite's log from being reused."""
+    query, last = select(table).order_by(table.c.id).limit(ROWS_A_QUERY), 0
+    while rows := archive.store.run(query.where(table.c.id > last)).all():
+        yield from rows
+        last = rows[-1].id
+
+
 def gather(archive: Archive, conversation: str, *, full: bool = False) -> Bundle:
     """All that the conversation reaches. With `full`, also what it has abandoned, and its side requests."""
     limits, bundle = reaches(archive, conversation, full=full), Bundle([], [])
@@ -196,10 +223,9 @@ def _add_branch(archive: Archive, bundle: Bundle, branch: int, reach: int) -> No
     endings, refs = [ending for ending, _ in handoffs], [ref for _, ref in handoffs]
     bundle.branches.append(Branch(branch, *place, layouts, endings, refs, row.started, row.sequence))
     bundle.blocks += blocks
-    for e in entries:
-        data = as_text(archive.store.original(e.original)[1])
+    for e, _, raw in with_originals(archive, entries):
         bundle.originals.append(
-            Original(branch, e.ref, e.time, data, e.tokens, e.rounds, e.sequence, e.echo, (e.key, e.chain))
+            Original(branch, e.ref, e.time, as_text(raw), e.tokens, e.rounds, e.sequence, e.echo, (e.key, e.chain))
         )
 
 

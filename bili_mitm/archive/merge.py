@@ -12,8 +12,7 @@ from hashlib import sha256
 from itertools import repeat, takewhile
 
 from msgspec import structs
-from sqlalchemy import select, update
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy import insert, select, update
 
 from bili_mitm.archive import Archive, bundle, schema
 from bili_mitm.archive.bundle import Branch, Bundle, Conversation, Folded, Original, Rounds, as_bytes
@@ -30,6 +29,11 @@ from bili_mitm.wires import WIRES
 
 TRANSACTION_SECONDS = 0.002
 CHANGED = "the conversation was used or forgotten during the import, which has stopped. Import it again."
+_ADD_CONVERSATION = """
+INSERT INTO conversations (id, wire, session_id, parent_session_id, agent, project, title, last_ref, last_block)
+VALUES (:id, :wire, :session_id, :parent_session_id, :agent, :project, :title, 0, 0) ON CONFLICT DO NOTHING
+"""
+_ADD_DELEGATION = 'INSERT INTO delegations (subagent, ref, parent, "after") VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING'
 
 type Steps = Iterator[None]
 """Writes a little for each item, and leaves the archive valid each time."""
@@ -201,8 +205,7 @@ class Merge:
         if branch.parent is not None and not store.exists(parent or 0, self.targets[branch.parent].tip):
             raise ArchiveError(CHANGED)
         about = self.archive.database.denylist.clean(structs.asdict(conversation.about))
-        row = about | {"id": conversation.id, "last_ref": 0, "last_block": 0}
-        store.run(insert(schema.conversations).on_conflict_do_nothing(), row)
+        self.archive.database.rows(_ADD_CONVERSATION, about | {"id": conversation.id})
         self._add_delegations(conversation)  # at once, so that forgetting its parent finds it
         moment = Moment(time.time(), self.sequences[branch.started])
         return store.add_branch(conversation.id, parent, branch.fork_ref, branch.shared, moment, side=branch.side)
@@ -225,7 +228,8 @@ class Merge:
         ids = store.add_originals(None, conversation.about.wire, [(sha256(raw).digest(), raw) for raw in raws])
         row = {"chain": carried.chain, "echo": carried.echo, "data": pack(ids)}
         known = store.run(select(schema.rounds.c.id).filter_by(**row)).scalar()
-        return int(known or store.run(insert(schema.rounds), row | {"conversation": conversation.id}).lastrowid)
+        adding = insert(schema.rounds).returning(schema.rounds.c.id)
+        return int(known or store.run(adding, row | {"conversation": conversation.id}).scalar_one())
 
     def _add_blocks(self, row: int, conversation: str, carried: list[Folded], known: dict[Block, int]) -> Steps:
         for folded in carried:
@@ -258,8 +262,7 @@ class Merge:
     def _add_delegations(self, subagent: Conversation) -> None:
         for ref, parent, after in subagent.delegations or ():
             if parent in self.targets and (row := self.targets[parent].row):
-                values = {"subagent": subagent.id, "ref": ref, "parent": row, "after": after}
-                self.archive.store.run(insert(schema.delegations).on_conflict_do_nothing(), values)
+                self.archive.database.rows(_ADD_DELEGATION, (subagent.id, ref, row, after))
 
     def _raise_counter(self, conversation: str, counter: str, number: int) -> None:
         table = schema.conversations

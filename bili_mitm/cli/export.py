@@ -6,13 +6,13 @@ from pathlib import Path
 
 from msgspec import structs
 
-from bili_mitm import paths
 from bili_mitm.archive import Archive
 from bili_mitm.archive.bundle import as_bytes
 from bili_mitm.archive.merge import Merged
 from bili_mitm.capsule import Capsule
 from bili_mitm.capsule.packing import MAX_BYTES, RAISE_LIMIT
 from bili_mitm.cli import progress, terminal
+from bili_mitm.cli.opening import open_archive
 from bili_mitm.cli.reports import chosen
 from bili_mitm.errors import BiliError, CapsuleError
 from bili_mitm.export.capsules import import_capsule
@@ -20,13 +20,14 @@ from bili_mitm.export.document import Message
 from bili_mitm.export.forms import exported
 from bili_mitm.export.lookup import Shown, look_up
 from bili_mitm.export.markdown import caption
+from bili_mitm.location import chosen_tenant
 from bili_mitm.projects import repository_of
 
 MOST_INDENTS = 20
 
 
 def export(named: str | None, form: str, output: Path | None, *, full: bool) -> None:
-    with Archive(paths.data_dir()) as archive, progress.working("Exporting"):
+    with open_archive() as archive, progress.working("Exporting"):
         conversation = chosen(archive, named, "export").id
         data = exported(archive, conversation, form, full=full)
     if output and str(output) != "-":
@@ -37,7 +38,7 @@ def export(named: str | None, form: str, output: Path | None, *, full: bool) -> 
 
 
 def import_file(file: Path, max_bytes: int) -> None:
-    with Archive(paths.data_dir()) as archive:
+    with open_archive() as archive:
         merged = _imported(archive, file, max_bytes)
     name = merged.conversation
     if merged.originals or merged.blocks:
@@ -51,7 +52,7 @@ def show(named: str | None, ref: str, *, raw: bool, as_json: bool) -> None:
     if raw and as_json:
         raise BiliError("give --raw or --json, not both. The JSON holds the stored bytes too, as `original`.")
     ref, _, subagent = ref.partition("@")  # as the model's search names a subagent's message
-    with Archive(paths.data_dir()) as archive:
+    with open_archive() as archive:
         conversation = chosen(archive, subagent or named, "show").id
         found = look_up(archive, archive.ledger.head(conversation), ref)
     if as_json:
@@ -72,7 +73,9 @@ def attached(named: list[str]) -> tuple[int, ...]:
     """The newest branch of each conversation that `--attach` names."""
     if not all(named):
         raise BiliError("--attach needs `last`, the id of a conversation, or a capsule file.")
-    with Archive(paths.data_dir()) as archive:
+    if chosen_tenant():
+        raise BiliError("a launch uses your own archive, so --attach cannot take from BILI_TENANT's. Export a capsule.")
+    with open_archive() as archive:
         return tuple(dict.fromkeys(_head(archive, name) for name in named))
 
 

@@ -7,16 +7,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from bili_mitm import paths
-from bili_mitm.archive import Archive
-from bili_mitm.archive.sqlite import reserve
+from bili_mitm.archive import Archive, tenants
 from bili_mitm.cli import consent, progress, terminal
+from bili_mitm.cli.opening import chosen_location
 from bili_mitm.cli.reports import chosen
 from bili_mitm.errors import BiliError
 from bili_mitm.export.lookup import originals_at
 from bili_mitm.forgetting import deletion, plans, secrets
 from bili_mitm.forgetting.plans import Loss, Plan
 from bili_mitm.forgetting.redaction import Redaction
+from bili_mitm.location import chosen_tenant, folder_of
 
 AGE = re.compile(r"(\d{1,6})([hdw]?)")
 SECONDS = {"h": 3600, "d": 86400, "w": 7 * 86400, "": 86400}
@@ -62,11 +62,13 @@ def prune(older_than: str, *, agreed: bool) -> None:
 
 @contextmanager
 def _opened() -> Iterator[Archive]:
-    folder = paths.data_dir()
-    with reserve.lent(folder), Archive(folder) as archive:  # even opening the archive takes some room
+    with deletion.opened(chosen_location()) as archive:
         yield archive
+    folder = folder_of(chosen_tenant())
     for copy in sorted(folder.glob("damaged-*")):
         print(f"{copy} was set aside earlier and is not changed. Delete it yourself.")
+    if archive.location != folder and tenants.has_archive(folder):
+        print(f"The SQLite archive in {folder} is not changed. With BILI_DATABASE_URL unset, this command works there.")
 
 
 def _delete(archive: Archive, shown: Plan, planned: Callable[[], Plan], *, agreed: bool) -> None:
@@ -80,6 +82,13 @@ def _delete(archive: Archive, shown: Plan, planned: Callable[[], Plan], *, agree
         print("Another conversation has continued these meanwhile:", *map(_line, continued), sep="\n")
     deleted = terminal.count(len(losses), "conversation")
     print(f"Forgot {deleted}. An agent that resumes one sends it again." if losses else "Nothing to delete.")
+    if losses:
+        _print_leftovers(archive)
+
+
+def _print_leftovers(archive: Archive) -> None:
+    if archive.space.leftovers:
+        print(archive.space.leftovers)
 
 
 def _line(loss: Loss) -> str:
@@ -113,3 +122,4 @@ def _redact(archive: Archive, secret: secrets.Secret, *, agreed: bool) -> None:
     with progress.working("Removing"):
         redaction.carry_out()
     print(f"Removed it from the archive. {BEYOND_REACH}")
+    _print_leftovers(archive)

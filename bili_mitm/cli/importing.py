@@ -7,13 +7,15 @@ from pathlib import Path
 
 from sqlalchemy.exc import IntegrityError
 
-from bili_mitm import config, paths
+from bili_mitm import config
 from bili_mitm.archive import Archive
 from bili_mitm.archive.database import STEP_SECONDS
 from bili_mitm.cli import consent, export, progress
+from bili_mitm.cli.opening import open_archive
 from bili_mitm.cli.terminal import count, plain
 from bili_mitm.errors import BiliError
 from bili_mitm.forgetting import tombstones
+from bili_mitm.location import database_url
 from bili_mitm.replay import logs
 from bili_mitm.replay.importing import Importer, Outcome
 from bili_mitm.search.index import Index
@@ -35,20 +37,21 @@ def _import_logs(named: Sequence[Path], *, agreed: bool) -> list[Path]:
     if not sizes:
         raise BiliError(plain(f"found no logs in {', '.join(map(str, places))}. Name a log, or a folder of them."))
     if not named:
+        where = "in the database of BILI_DATABASE_URL. Nothing else" if database_url() else "on this machine. Nothing"
         consent.show(
             f"Found {count(len(sizes), 'log')} ({sum(sizes.values()) / 1e6:,.1f} MB) in:",
             *(f"  {place}" for place in places if any(file.is_relative_to(place) for file in sizes)),
-            "They would be copied into bili's archive on this machine. Nothing is sent, and the logs stay as they are.",
+            f"They would be copied into bili's archive {where} is sent, and the logs stay as they are.",
         )
         consent.ask("Import them?", agreed=agreed, otherwise="nothing was imported")
-    with Archive(paths.data_dir()) as archive, archive.database.waiting():
+    with open_archive() as archive, archive.database.waiting():
         importer, others, done = Importer(archive, config.load().exclude), [], 0
         with progress.working(f"Importing {count(len(sizes), 'log')}", sum(sizes.values())) as advance:
             for file, size in sizes.items():
                 others += [] if _import_log(importer, file) else [file]
                 advance(done := done + size)
         importer.link_subagents()
-        _index(archive)
+        build_index(archive)
         if not set(others) >= set(named) or not named:
             print(*_report(importer, sum(file not in named for file in others)), sep="\n")
     return others
@@ -74,7 +77,7 @@ def _complain(file: Path, problem: str) -> None:
     print(plain(f"bili: {file}: {problem}"), file=sys.stderr)
 
 
-def _index(archive: Archive) -> None:
+def build_index(archive: Archive) -> None:
     """Now, so that no model's first search has to wait for it."""
     index, total = Index(archive.database, archive.store), archive.index.backlog()
     with progress.working("Indexing", total) as advance:
@@ -95,10 +98,8 @@ def _report(importer: Importer, others: int) -> Iterator[str]:
     if excluded:
         yield f"Left out {count(excluded, 'conversation')} of projects that the config excludes."
     if forgotten:
-        file = tombstones.file_of(importer.archive)
-        yield plain(
-            f"Left out {count(forgotten, 'conversation')} that you had forgotten. Deleting {file} lets them in."
-        )
+        remedy = tombstones.how_to_remove(importer.archive)
+        yield plain(f"Left out {count(forgotten, 'conversation')} that you had forgotten. {remedy} lets them in.")
     if others:
         yield f"Passed over {count(others, 'file')} that no agent wrote."
     if new:

@@ -1,9 +1,9 @@
 """`bili memory`: whether this project's conversations can search one another."""
 
-from bili_mitm import config, paths
-from bili_mitm.archive import Archive
+from bili_mitm import config
 from bili_mitm.archive.selection import Selection
 from bili_mitm.cli import terminal
+from bili_mitm.cli.opening import open_archive
 from bili_mitm.errors import BiliError
 
 ON = (
@@ -17,7 +17,7 @@ def run(action: str, project: str, *, as_json: bool) -> None:
     if not (repository := Selection.parse(project).project):
         raise BiliError("--project needs a folder, or the name that a client gives in x-bili-project.")
     by_default = config.load().memory == "project"
-    with Archive(paths.data_dir()) as archive:
+    with open_archive() as archive:
         if action != "status":
             archive.memory.set_switch(repository, enabled=action == "on")
         switch, count = archive.memory.switch(repository), archive.memory.size(repository)

@@ -5,18 +5,18 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from bili_mitm import paths
 from bili_mitm.archive import Archive
 from bili_mitm.archive.ledger import Summary
 from bili_mitm.archive.selection import Selection
 from bili_mitm.cli import enclosing, tables, terminal
+from bili_mitm.cli.opening import open_archive
 from bili_mitm.errors import BiliError
 
 PROJECT_WIDTH = 20
 
 
 def sessions(limit: int, selection: Selection, *, as_json: bool) -> None:
-    with Archive(paths.data_dir()) as archive:
+    with open_archive() as archive:
         found = archive.ledger.conversations(limit + 1, selection=selection)
     found, more = found[:limit], len(found) > limit
     if as_json:
@@ -47,7 +47,7 @@ def _row(row: Summary) -> tuple[object, ...]:
 
 
 def compact(named: str | None, instructions: str) -> None:
-    with Archive(paths.data_dir()) as archive:
+    with open_archive() as archive:
         row = chosen(archive, named, "compact")
         archive.views.place_order(row.id, instructions.encode(errors="replace").decode())
     print(f"Conversation {row.id} ({terminal.plain(row.title)}) will be compacted on its next request.")

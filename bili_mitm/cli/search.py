@@ -3,9 +3,8 @@
 import sys
 import textwrap
 
-from bili_mitm import paths
-from bili_mitm.archive import Archive
 from bili_mitm.cli import progress, terminal
+from bili_mitm.cli.opening import open_archive
 from bili_mitm.errors import BiliError
 from bili_mitm.ranking.passages import ROLES
 from bili_mitm.search.corpus import Address, Filter
@@ -17,7 +16,7 @@ def run(query: str, limit: int, session: str | None, only: Filter, *, as_json: b
         raise BiliError("--session names one conversation, so it takes no --project, --agent, --since or --until.")
     if only.role and only.role not in ROLES:
         raise BiliError(f"--role is one of {', '.join(ROLES)}.")
-    with Archive(paths.data_dir()) as archive:
+    with open_archive() as archive:
         lineage = archive.store.lineage(archive.ledger.head(session)) if session else None
         search = Search.of(archive)
         if search.index_some(lineage):

@@ -16,6 +16,7 @@ from bili_mitm.cli import ca_changes, proxies, terminal
 from bili_mitm.cli.consent import ask, show
 from bili_mitm.daemon import ca, records, shared_port, state
 from bili_mitm.errors import BiliError
+from bili_mitm.location import database_url
 from bili_mitm.plugins import folders, plans, service
 from launchers.plugins import PLUGINS
 
@@ -38,7 +39,7 @@ def run(*, agreed: bool, data: bool | None, dry_run: bool) -> None:
         raise BiliError(
             f"this would cut off {terminal.count(agents, 'running agent')}, which `bili status` lists. End them first."
         )
-    steps = list(_steps())
+    steps, shared = list(_steps()), bool(database_url())
     show(*(f"- {step.what}" for step in steps), *([f"- Delete the data in {paths.data_dir()}"] if data else []))
     if dry_run:
         return
@@ -46,11 +47,16 @@ def run(*, agreed: bool, data: bool | None, dry_run: bool) -> None:
         ask("Uninstall?", agreed=agreed, otherwise="nothing was changed")
     _carry_out(steps)
     if data is None and not agreed and sys.stdin.isatty():
-        data = typer.confirm(f"Also delete every conversation, and bili's other data in {paths.data_dir()}?")
+        what = "bili's data" if shared else "every conversation, and bili's other data"
+        data = typer.confirm(f"Also delete {what} in {paths.data_dir()}?")
     if data:
         _delete_data()
+    elif shared:
+        show(f"bili's data stays in {paths.data_dir()}. `bili uninstall --data` deletes it.")
     else:
         show(f"Your conversations stay in {paths.data_dir()}. `bili uninstall --data` deletes them.")
+    if shared:
+        show("The conversations in BILI_DATABASE_URL stay, for other proxies. To delete them, drop that database.")
     if paths.config_file().exists():
         show(f"Your config file stays: {paths.config_file()}")
     show(

@@ -50,7 +50,7 @@ def import_capsule(archive: Archive, capsule: Capsule, max_bytes: int) -> Merged
         bundle = _carried(messages) if "bili" in messages[0] else _plain(capsule, messages)
         return Merge(archive, bundle, _outlines(bundle), lambda outline, before: chains([outline], before)[0]).run()
     except OperationalError as error:
-        raise ArchiveError(f"cannot write to the archive {archive.path}: {error.orig}") from error
+        raise ArchiveError(f"cannot write to the archive {archive.name}: {error.orig}") from error
     except MALFORMED as error:
         reason = error.orig if isinstance(error, DBAPIError) else error
         raise CapsuleError(

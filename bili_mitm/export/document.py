@@ -1,6 +1,6 @@
 """A conversation laid out to be read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -13,6 +13,7 @@ from bili_mitm.folding.shape import live_positions
 from bili_mitm.items import Kind, message_ref
 from bili_mitm.masking import mask
 from bili_mitm.printable import timestamp, title
+from bili_mitm.wires import WIRES
 
 
 class Message(Struct, tag="message", omit_defaults=True):
@@ -57,12 +58,13 @@ def document(archive: Archive, head: int, *, full: bool) -> Document:
     rows, blocks = archive.store.between(lineage, 0, NO_LIMIT), blocks_in(archive, lineage)
     items: list[Message | Fold] = []
     if full:
-        items += [message(archive, row, whole=True) for row in rows]
+        items += messages(archive, rows, whole=True)
     else:
         layout, history = archive.views.layout(head, NO_LIMIT)[0], archive.store.history(head, with_reply=True)
         by_ref = {row.ref: row for row in rows}
         view: dict[int, Message | Fold] = {block.start: fold(block) for block in layout.blocks}
-        view |= {at: message(archive, by_ref[history[at].ref]) for at in live_positions(layout, len(history))}
+        live = {at: by_ref[history[at].ref] for at in live_positions(layout, len(history))}
+        view |= zip(live, messages(archive, list(live.values())), strict=True)
         items += [view[at] for at in sorted(view)]
         blocks = [block for block in blocks if block not in layout.blocks]
     about = bundle.about(archive, branch.conversation)
@@ -97,13 +99,14 @@ def blocks_in(archive: Archive, lineage: Lineage) -> list[Block]:
     return list({block.number: block for block in reached}.values())
 
 
-def message(archive: Archive, entry: Row[Any], *, whole: bool = False) -> Message:
+def messages(archive: Archive, entries: list[Row[Any]], *, whole: bool = False) -> Iterator[Message]:
     """`whole` adds the agent's standing context, which is long and never changes, and the item's bytes."""
-    item = archive.store.item(entry.original)
-    context = [part.text for part in item.of(Kind.CONTEXT)] if whole else []
-    text = "\n".join(filter(None, [*context, item.text]))
-    original = bundle.as_text(archive.store.original(entry.original)[1]) if whole else None
-    return Message(message_ref(entry.ref), item.speaker, timestamp(entry.time), text, original)
+    for entry, wire, raw in bundle.with_originals(archive, entries):
+        item = WIRES[wire].item(raw)
+        context = [part.text for part in item.of(Kind.CONTEXT)] if whole else []
+        text = "\n".join(filter(None, [*context, item.text]))
+        original = bundle.as_text(raw) if whole else None
+        yield Message(message_ref(entry.ref), item.speaker, timestamp(entry.time), text, original)
 
 
 def fold(block: Block) -> Fold:
@@ -121,8 +124,5 @@ def _offshoots(archive: Archive, conversation: str, shown: dict[int, int]) -> It
             blocks = [block for block in blocks_in(archive, [(branch, reach)]) if block.newest_ref > after]
             aside = "discarded reply" if entries[0].echo else "side request"
             kind = "subagent" if row.conversation in subagents else aside if row.side else "left by a rewind"
-            items: list[Message | Fold] = [
-                *(message(archive, entry, whole=True) for entry in entries),
-                *map(fold, blocks),
-            ]
+            items: list[Message | Fold] = [*messages(archive, entries, whole=True), *map(fold, blocks)]
             yield Offshoot(row.conversation, kind, items)

@@ -10,7 +10,7 @@ from sqlalchemy import Row
 from bili_mitm.archive import Archive, bundle
 from bili_mitm.archive.store import Lineage
 from bili_mitm.errors import BiliError
-from bili_mitm.export.document import Fold, Message, blocks_in, fold, message
+from bili_mitm.export.document import Fold, Message, blocks_in, fold, messages
 from bili_mitm.folding.layout import Block
 
 REF = re.compile(r"b(?P<block>\d{1,15})|m(?P<first>\d{1,15})(?:-m?(?P<last>\d{1,15}))?")
@@ -52,8 +52,9 @@ def _within(archive: Archive, lineage: Lineage, named: re.Match[str]) -> Iterato
 
     if named["first"]:
         first, last = sorted((int(named["first"]), int(named["last"] or named["first"])))
-        for entry in archive.store.between(lineage, first, last):
-            yield Shown(message(archive, entry, whole=True), holders(entry.ref, entry.ref), [], entry)
+        entries = archive.store.between(lineage, first, last)
+        for entry, message in zip(entries, messages(archive, entries, whole=True), strict=True):
+            yield Shown(message, holders(entry.ref, entry.ref), [], entry)
     elif block := blocks.get(int(named["block"])):
         above = holders(block.first_ref, block.last_ref, block.number)
         yield Shown(fold(block), above, list(_sources(block, blocks)), block)

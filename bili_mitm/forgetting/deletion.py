@@ -5,7 +5,8 @@ nothing refers to any more, and `space` clears the files. If that is cut short, 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 from sqlalchemy import delete, or_, select, update
 from sqlalchemy.exc import DBAPIError
@@ -13,19 +14,28 @@ from sqlalchemy.exc import DBAPIError
 from bili_mitm.archive import Archive, schema
 from bili_mitm.archive.schema import FORGOTTEN, attachments, branches, conversations, delegations, entries, layouts
 from bili_mitm.archive.sql import among, least
-from bili_mitm.archive.sqlite import pragmas, space
-from bili_mitm.errors import ArchiveError
+from bili_mitm.archive.sqlite import reserve
+from bili_mitm.errors import ArchiveError, ArchiveUnavailable
 from bili_mitm.forgetting import garbage, tombstones
 from bili_mitm.forgetting.plans import Plan
+from bili_mitm.location import Location
 
 UNFINISHED = (
-    "what was deleted is out of reach, but its bytes may still be in {path}, since {why}. "
+    "what was deleted is out of reach, but its bytes may still be in {name}, since {why}. "
     "To clear them and delete nothing more, run `bili prune --older-than 99999d`."
 )
+NO_STATE = {"length": 0, "last_key": 0, "state": None, "changes": None}  # as a branch is before its first request
 
 
 class UnfinishedError(ArchiveError):
     """Rows were deleted or changed, but the files are not yet clear of them."""
+
+
+@contextmanager
+def opened(location: Location) -> Iterator[Archive]:
+    """An archive to delete from. On a full disk, even opening SQLite's file takes some room."""
+    with reserve.lent(location) if isinstance(location, Path) else nullcontext(), Archive(location) as archive:
+        yield archive
 
 
 def carry_out(archive: Archive, planned: Callable[[], Plan]) -> Plan:
@@ -33,7 +43,8 @@ def carry_out(archive: Archive, planned: Callable[[], Plan]) -> Plan:
     with erasing(archive) as begin:
         while (plan := planned()).losses:
             begin()
-            tombstones.add(archive, plan.conversations if plan.named else ())
+            if plan.named:
+                tombstones.add(archive, plan.conversations)
             with archive.writing():
                 if _holds(archive, plan):
                     _unlink(archive, plan)
@@ -50,7 +61,7 @@ def resume(archive: Archive) -> None:
 @contextmanager
 def erasing(archive: Archive) -> Iterator[Callable[[], None]]:
     """Yields a function to call before the first change. Afterwards nothing is left of what was deleted or replaced."""
-    with space.deleting(archive.database) as deleting:
+    with archive.space.deleting() as deleting:
         yield lambda: deleting.set_unfinished(True)
         if deleting.unfinished:
             _finish(archive)
@@ -77,8 +88,9 @@ def _unlink(archive: Archive, plan: Plan) -> None:
     for branch, reach in sorted(plan.kept.items()):
         _leave_remnant(archive, branch, reach)
     run(delete(attachments).where(or_(among(attachments.c.branch, lost), among(attachments.c.attached, own))))
-    run(delete(schema.handoffs).where(among(schema.handoffs.c.branch, own)))
-    for table in (schema.continuations, schema.orders, schema.usage):
+    for table in (schema.handoffs, schema.mcp_calls):
+        run(delete(table).where(among(table.c.branch, own)))
+    for table in (schema.continuations, schema.orders, schema.usage, schema.holds):
         run(delete(table).where(among(table.c.conversation, names)))
     run(delete(branches).where(among(branches.c.id, lost)))
     remnants = run(select(branches.c.conversation).where(among(branches.c.id, plan.kept))).scalars().all()
@@ -102,7 +114,7 @@ def _leave_remnant(archive: Archive, branch: int, reach: int) -> None:
     run(delete(entries).where(entries.c.branch == branch, entries.c.ref > reach))
     history = archive.store.history(branch)
     tip, shared = history[-1].chain if history else 0, least(branches.c.shared, len(history))
-    run(update(branches).where(branches.c.id == branch).values(tip=tip, shared=shared, updated=FORGOTTEN))
+    run(update(branches).where(branches.c.id == branch).values(tip=tip, shared=shared, updated=FORGOTTEN, **NO_STATE))
     run(delete(layouts).where(layouts.c.branch == branch, layouts.c.length > len(history)))
 
 
@@ -111,13 +123,13 @@ def _finish(archive: Archive) -> None:
         try:
             garbage.collect(archive)
         except DBAPIError as error:
-            if not pragmas.is_full(error):
+            if not archive.space.is_full(error):
                 raise
             for _ in archive.index.discard():  # it is half of the file, and can be built again
                 archive.database.give_way()
-            space.shrink(archive.database)
+            archive.space.shrink()
             garbage.collect(archive)
-        space.clear(archive.database)
-    except (DBAPIError, OSError) as error:
+        archive.space.clear()
+    except (DBAPIError, ArchiveUnavailable, OSError) as error:
         why = f"it cannot be rewritten ({error.orig})" if isinstance(error, DBAPIError) else error
-        raise UnfinishedError(UNFINISHED.format(path=archive.path, why=why)) from error
+        raise UnfinishedError(UNFINISHED.format(name=archive.name, why=why)) from error

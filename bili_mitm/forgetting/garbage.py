@@ -9,11 +9,10 @@ from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Table, delete, exists, or_, select, update
 
-from bili_mitm.archive import Archive
+from bili_mitm.archive import Archive, bundle
 from bili_mitm.archive.database import unpack
 from bili_mitm.archive.schema import FORGOTTEN, blocks, branches, conversations, entries, layouts, rounds, samples
 from bili_mitm.archive.sql import among
-from bili_mitm.archive.sqlite import reserve, space
 from bili_mitm.archive.views import StoredLayout
 from bili_mitm.forgetting import mentions
 from bili_mitm.forgetting.originals import Originals
@@ -26,14 +25,14 @@ LARGE_ROWS = 200  # that are deleted before a full disk is given their room
 def collect(archive: Archive) -> None:
     _delete_entries(archive)
     _delete_rows(archive, samples, _of_no_conversation(samples.c.conversation), SMALL_ROWS)
-    _delete_rows(archive, layouts, _of_no_branch(layouts.c.branch), 1)
+    _delete_rows(archive, layouts, _of_no_branch(layouts.c.branch), archive.space.texts_at_once)
     _delete_rounds(archive)
     _delete_blocks(archive)
     originals = Originals(archive)
     for batch in batched(originals.unused(), LARGE_ROWS):
-        archive.database.in_steps(batch, originals.delete_if_unused)
-        if reserve.is_low(archive.path.parent):
-            space.shrink(archive.database)
+        archive.database.in_steps(batched(batch, archive.space.texts_at_once), originals.delete_unused)
+        if archive.space.is_low():
+            archive.space.shrink()
     mentions.remove_outdated(archive)
 
 
@@ -86,12 +85,12 @@ def _delete_blocks(archive: Archive) -> None:
     """A remnant keeps those that some layout still shows."""
     run = archive.store.run
     of_remnants = set(run(select(blocks.c.id).join(branches).where(branches.c.updated == FORGOTTEN)).scalars())
-    for data in run(select(layouts.c.data)).scalars() if of_remnants else ():
-        of_remnants.difference_update(unpack(data, StoredLayout).blocks)
+    for row in bundle.all_rows(archive, layouts) if of_remnants else ():
+        of_remnants.difference_update(unpack(row.data, StoredLayout).blocks)
 
-    def delete_block(block: int) -> None:
-        run(delete(blocks).where(blocks.c.id == block))
-        archive.index.remove([-block])
+    def delete_blocks(batch: tuple[int, ...]) -> None:
+        run(delete(blocks).where(among(blocks.c.id, batch)))
+        archive.index.remove([-block for block in batch])
 
     lost = run(select(blocks.c.id).where(_of_no_branch(blocks.c.branch))).scalars().all()
-    archive.database.in_steps(sorted([*lost, *of_remnants]), delete_block)
+    archive.database.in_steps(batched(sorted([*lost, *of_remnants]), archive.space.texts_at_once), delete_blocks)

@@ -12,7 +12,7 @@ from functools import cache
 from msgspec import structs
 from sqlalchemy import select, update
 
-from bili_mitm.archive import Archive
+from bili_mitm.archive import Archive, bundle
 from bili_mitm.archive.database import pack, unpack
 from bili_mitm.archive.memory import NOTICE
 from bili_mitm.archive.schema import FORGOTTEN, branches, conversations, layouts
@@ -26,7 +26,7 @@ FIRST_REF = re.compile(r"\bm\d{5,}(?:@([0-9a-f]{8}))?")  # in a handoff, it name
 def remove_outdated(archive: Archive) -> None:
     run = archive.store.run
     standing = select(conversations.c.id, conversations.c.title).join(branches).where(branches.c.updated != FORGOTTEN)
-    titles = cache(lambda: dict(run(standing).all()))
+    titles = cache(lambda: {row.id: row.title for row in run(standing)})
     listed = cache(lambda: recall.as_listed(titles().values()))
 
     def kept(aside: Aside) -> Aside | None:
@@ -39,21 +39,20 @@ def remove_outdated(archive: Archive) -> None:
         asides = tuple(filter(None, map(kept, layout.asides)))
         return layout if asides == layout.asides else structs.replace(layout, asides=asides, redacted=True)
 
-    def changes(branch: int) -> list[tuple[int, int, StoredLayout, bool]]:
-        """The row, length and new value of each of its layouts that is outdated, and whether that is its newest."""
-        own = select(layouts).where(layouts.c.branch == branch).order_by(layouts.c.length.desc(), layouts.c.id.desc())
-        found = []
-        for age, row in enumerate(run(own).all()):
-            with suppress(*UNREADABLE):
-                stored = unpack(row.data, StoredLayout)
-                if (layout := cleaned(stored.layout)) is not stored.layout:
-                    found.append((row.id, row.length, StoredLayout(layout, stored.blocks), not age))
-        return found
+    def updated(data: bytes) -> StoredLayout | None:
+        """The new value of a layout that is outdated."""
+        with suppress(*UNREADABLE):
+            stored = unpack(data, StoredLayout)
+            if (layout := cleaned(stored.layout)) is not stored.layout:
+                return StoredLayout(layout, stored.blocks)
+        return None
 
     def rewrite(branch: int) -> None:
-        for row, length, stored, is_newest in changes(branch):
-            run(update(layouts).where(layouts.c.id == row).values(data=pack(stored)))
-            if is_newest:  # a new row makes a running proxy read the branch again
-                archive.views.add_stored_layout(branch, length, stored)
+        own = select(layouts).where(layouts.c.branch == branch).order_by(layouts.c.length.desc(), layouts.c.id.desc())
+        for age, row in enumerate(run(own).all()):
+            if stored := updated(row.data):
+                run(update(layouts).where(layouts.c.id == row.id).values(data=pack(stored)))
+                if not age:  # a new row makes a running proxy read the branch again
+                    archive.views.add_stored_layout(branch, row.length, stored)
 
-    archive.database.in_steps(filter(changes, run(select(branches.c.id)).scalars().all()), rewrite)
+    archive.database.in_steps({row.branch for row in bundle.all_rows(archive, layouts) if updated(row.data)}, rewrite)

@@ -1,12 +1,16 @@
 """Deletes and replaces originals without breaking the hidden rounds, or the other originals, that depend on them."""
 
 from collections import defaultdict
+from collections.abc import Collection
 
 from sqlalchemy import delete, exists, func, select, update
 
-from bili_mitm.archive import Archive
+from bili_mitm.archive import Archive, bundle
 from bili_mitm.archive.database import shrink, unpack
 from bili_mitm.archive.schema import entries, originals, rounds
+from bili_mitm.archive.sql import among
+
+_IN_NO_HISTORY = select(originals.c.id).where(~exists().where(entries.c.original == originals.c.id))
 
 
 class Originals:
@@ -22,30 +26,29 @@ class Originals:
 
     def unused(self) -> list[int]:
         """Newest first, so that a difference goes before its base."""
-        query = select(originals.c.id).where(~exists().where(entries.c.original == originals.c.id))
-        return sorted(set(self.run(query).scalars()) - self.in_rounds.keys(), reverse=True)
+        return sorted(set(self.run(_IN_NO_HISTORY).scalars()) - self.in_rounds.keys(), reverse=True)
 
-    def delete_if_unused(self, original: int) -> None:
-        """Call it in a transaction."""
+    def delete_unused(self, candidates: Collection[int]) -> None:
+        """Those that are still unused. Call it in a transaction."""
         self._read_new()
-        used = select(entries.c.branch).where(entries.c.original == original).limit(1)
-        if original not in self.in_rounds and not self.run(used).first():
-            self._detach(original)
-            self.run(delete(originals).where(originals.c.id == original))
-            self.archive.index.remove([original])
+        unused = self.run(_IN_NO_HISTORY.where(among(originals.c.id, candidates))).scalars()
+        if going := {original for original in unused if original not in self.in_rounds}:
+            self._detach(going)
+            self.run(delete(originals).where(among(originals.c.id, going)))
+            self.archive.index.remove(going)
 
     def replace(self, original: int, raw: bytes) -> None:
         """Call it in a transaction. The row keeps its hash, so the client's copy is taken for this one, not stored."""
         self._read_new()
-        self._detach(original)
+        self._detach({original})
         self._store_whole(original, raw)
         self.archive.index.remove([original])
 
-    def _detach(self, original: int) -> None:
-        """Store whole the originals that are stored as a difference from this one."""
-        for difference in self._differences.pop(original, ()):
-            if self.run(select(originals.c.id).where(originals.c.id == difference)).first():
-                self._store_whole(difference, self.archive.store.original(difference)[1])
+    def _detach(self, bases: set[int]) -> None:
+        """Store whole the other originals that are stored as a difference from one of these."""
+        differences = {difference for base in bases for difference in self._differences.pop(base, ())}
+        for difference, _, raw in bundle.originals_of(self.archive, differences - bases):
+            self._store_whole(difference, raw)
 
     def _store_whole(self, original: int, raw: bytes) -> None:
         self.run(update(originals).where(originals.c.id == original).values(data=shrink(raw), bases=None))

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from sqlalchemy import Select, func, select
 
 from bili_mitm.archive import Archive, bundle
-from bili_mitm.archive.schema import FORGOTTEN, NO_LIMIT, branches, conversations, delegations, entries
+from bili_mitm.archive.schema import FORGOTTEN, NO_LIMIT, branches, delegations, entries
+from bili_mitm.archive.sql import among
 
 type Needs = defaultdict[int, dict[str, int]]
 """For each branch, the living conversations that reach it, each with the last ref that it reaches."""
@@ -77,15 +78,14 @@ def _plan(archive: Archive, chosen: set[str], named: frozenset[str], idle_since:
     doomed = _without_subagents_in_use(archive, chosen | remnants, named | remnants)
     needs = _needs(archive, doomed, named) if doomed else defaultdict(dict)
     losses, kept = [], dict[int, int]()
-    for name in sorted(doomed):
-        own = run(select(branches.c.id).where(branches.c.conversation == name)).scalars().all()
+    titles = archive.ledger.titles(list(doomed))
+    for name, own in sorted(_sizes(archive, doomed).items()):
         reaches = {branch: reach for branch in own if (reach := max(needs[branch].values(), default=0))}
         staying = sum(_count(archive, branch, reach) for branch, reach in reaches.items())
-        deleted = sum(_count(archive, branch, NO_LIMIT) for branch in own) - staying
+        deleted = sum(own.values()) - staying
         heirs = frozenset(heir for branch in reaches for heir in needs[branch])
-        if own and (deleted or not heirs or name not in remnants):
-            title = run(select(conversations.c.title).where(conversations.c.id == name)).scalar() or ""
-            losses.append(Loss(name, title, deleted, staying, heirs))
+        if deleted or not heirs or name not in remnants:
+            losses.append(Loss(name, titles.get(name, ""), deleted, staying, heirs))
             kept |= reaches
     return Plan(losses, kept, named, idle_since, last_branch)
 
@@ -93,7 +93,7 @@ def _plan(archive: Archive, chosen: set[str], named: frozenset[str], idle_since:
 def _without_subagents_in_use(archive: Archive, doomed: set[str], regardless: frozenset[str]) -> set[str]:
     """A subagent lives for as long as the conversation that started it."""
     started = select(delegations.c.subagent, branches.c.conversation).join_from(delegations, branches).distinct()
-    pairs = [(sub, parent) for sub, parent in archive.store.run(started) if sub not in regardless]
+    pairs = [(row.subagent, row.conversation) for row in archive.store.run(started) if row.subagent not in regardless]
     while spared := {sub for sub, parent in pairs if sub in doomed and parent not in doomed}:
         doomed = doomed - spared
     return doomed
@@ -120,6 +120,16 @@ def _needs(archive: Archive, doomed: set[str], named: frozenset[str]) -> Needs:
     return needs
 
 
+def _sizes(archive: Archive, names: set[str]) -> dict[str, dict[int, int]]:
+    """The number of messages in each branch of each of these conversations."""
+    size = select(func.count()).where(entries.c.branch == branches.c.id).label("size")
+    query = select(branches.c.conversation, branches.c.id, size).where(among(branches.c.conversation, names))
+    sizes: defaultdict[str, dict[int, int]] = defaultdict(dict)
+    for row in archive.store.run(query):
+        sizes[row.conversation][row.id] = row.size
+    return sizes
+
+
 def _count(archive: Archive, branch: int, last_ref: int) -> int:
     query = select(func.count()).where(entries.c.branch == branch, entries.c.ref <= last_ref)
-    return archive.store.run(query).scalar_one()
+    return int(archive.store.run(query).scalar_one())

@@ -12,9 +12,9 @@ from functools import lru_cache, partial
 from typing import Any
 
 from msgspec import structs
-from sqlalchemy import Column, Table, delete, insert, select, update
+from sqlalchemy import Column, delete, insert, select, update
 
-from bili_mitm.archive import Archive, schema
+from bili_mitm.archive import Archive, bundle, schema
 from bili_mitm.archive.database import pack, unpack
 from bili_mitm.archive.denylist import longest_stretch, with_json_strings, with_strings
 from bili_mitm.archive.schema import blocks, branches, conversations, entries, handoffs, layouts, orders, originals
@@ -98,12 +98,8 @@ class Redaction:
                 self._found.add(original)
 
     def _read(self, ids: Iterable[int]) -> Iterator[tuple[int, Wire, bytes]]:
-        for original in ids:
-            try:
-                wire, raw = self.archive.store.original(original)
-            except ValueError:  # a reply, which a proxy has just replaced with the client's echo of it
-                continue
-            yield original, WIRES[wire], raw
+        """It passes over a reply that a proxy has just replaced with the client's echo of it."""
+        return ((original, WIRES[wire], raw) for original, wire, raw in bundle.originals_of(self.archive, ids))
 
     def _redacted(self, original: int, wire: Wire, raw: bytes) -> bytes:
         item, new = wire.item(raw), self.secret.cleaned(self.secret.blanked.get(original, raw))
@@ -124,12 +120,12 @@ class Redaction:
     def _outdated_rows(self) -> Iterator[Callable[[], None]]:
         """For each row of bili's own writing that must change, the function that changes it."""
         names = set(self._exposed.values())
-        for row in self._rows(blocks):
+        for row in bundle.all_rows(self.archive, blocks):
             block = unpack(row.data, Block)
             if (new := with_strings(block, self._change(row.branch in self._exposed))) is not block:
                 self._changed_blocks.add(row.id)
                 yield partial(self._rewrite_block, row.id, new)
-        for row in self._rows(layouts):
+        for row in bundle.all_rows(self.archive, layouts):
             stored = unpack(row.data, StoredLayout)
             layout = with_strings(stored.layout, self._change(row.branch in self._exposed))
             if layout is not stored.layout or (
@@ -138,7 +134,7 @@ class Redaction:
                 self._changed_views.add(row.branch)
                 data = pack(StoredLayout(structs.replace(layout, redacted=True), stored.blocks))
                 yield partial(self._set, layouts.c.data, row.id, data)
-        for row in self._rows(handoffs):
+        for row in bundle.all_rows(self.archive, handoffs):
             if (ending := self._change(row.branch in self._exposed)(row.ending)) != row.ending:
                 yield partial(self._shorten_handoff, row.id, longest_stretch(ending))
         texts = [
@@ -148,19 +144,12 @@ class Redaction:
             (orders.c.instructions, "conversation"),
         ]
         for column, owner in texts:
-            for row in self.run(select(column.table)).mappings().all():
-                if (text := self._change(row.get(owner) in names)(row[column])) != row[column]:
-                    yield partial(self._set, column, row["id"], text)
+            for values in self.run(select(column.table)).mappings().all():
+                if (text := self._change(values.get(owner) in names)(values[column])) != values[column]:
+                    yield partial(self._set, column, values["id"], text)
 
     def _change(self, exposed: bool) -> Change:
         return self._without_pieces if exposed else self.secret.denylist.clean_text
-
-    def _rows(self, table: Table) -> Iterator[Any]:
-        """A few at a time, as a long read would keep the write-ahead log from being reused."""
-        last = 0
-        while rows := self.run(select(table).where(table.c.id > last).order_by(table.c.id).limit(200)).all():
-            yield from rows
-            last = rows[-1].id
 
     def _set(self, column: Column[Any], row: object, value: object) -> None:
         self.run(update(column.table).where(column.table.c.id == row).values({column: value}))

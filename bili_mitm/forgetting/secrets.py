@@ -92,8 +92,8 @@ def of_messages(archive: Archive, conversation: str, originals: Collection[int])
         blanked[original] = bytes(with_json_strings(raw, partial(_blank, item, texts)))
         words.update(word for word in _words(item.text) if len(word) >= SHORTEST or not word.isalpha())
     for branch in bundle.branches_of(archive, conversation):
-        for entry in bundle.entries_of(archive, branch.id):
-            item = archive.store.item(entry.original)
+        for entry, wire, raw in bundle.with_originals(archive, bundle.entries_of(archive, branch.id)):
+            item = WIRES[wire].item(raw)
             if not (entry.original in blanked or repeats_archive(item) or any(p.text in texts for p in item.parts)):
                 words.difference_update(_words(item.text))
     fingerprints = (Fingerprint.of(text, whole=True) for text in texts if len(text) >= SHORTEST)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from hashlib import sha256
-from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
@@ -18,6 +17,7 @@ from bili_mitm.export.forms import exported
 from bili_mitm.export.lookup import look_up
 from bili_mitm.folding import layout
 from bili_mitm.forgetting import deletion, plans
+from bili_mitm.location import Location
 from bili_mitm.page import cards, marks, tree
 from bili_mitm.page.view import CurrentView
 from bili_mitm.search import finder
@@ -222,7 +222,8 @@ class Losses(OfOne):
     def about(self, desk: Desk, head: int) -> object:
         plan = plans.forgetting(desk.archive, [self.conversation])
         spared = [name for name in bundle.family(desk.archive, self.conversation) if name not in plan.conversations]
-        return {"losses": plan.losses, "spared": desk.archive.ledger.titles(spared), "seal": _seal(plan)}
+        titles, leftovers = desk.archive.ledger.titles(spared), desk.archive.space.leftovers
+        return {"losses": plan.losses, "spared": titles, "seal": _seal(plan), "leftovers": leftovers}
 
 
 class Forget(OfOne):
@@ -250,11 +251,11 @@ CHANGES = (Compact, Withdraw, Forget)
 QUESTIONS: dict[str, type[Question]] = {kind.__name__.lower(): kind for kind in (*READS, *CHANGES)}
 
 
-def answer(folder: Path, config: Config, name: str, body: bytes) -> bytes:
+def answer(location: Location, config: Config, name: str, body: bytes) -> bytes:
     """Raises BiliError, with words for the user."""
     try:
         question = msgspec.json.decode(body, type=QUESTIONS[name])
     except (KeyError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise BiliError(f"that is not a question that the page can ask ({error}).") from error
-    with Archive(folder) as archive:
+    with Archive(location) as archive:
         return msgspec.json.encode(question.answer(Desk(archive, config)))

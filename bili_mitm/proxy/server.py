@@ -10,7 +10,6 @@ import socket
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
-from pathlib import Path
 
 from mitmproxy.addons.proxyserver import Proxyserver
 from mitmproxy.master import Master
@@ -19,7 +18,7 @@ from mitmproxy.proxy.mode_servers import RegularInstance
 from mitmproxy.utils import asyncio_utils
 
 import certs
-from bili_mitm import __version__, access_tokens, paths
+from bili_mitm import __version__, access_tokens
 from bili_mitm.config import Config
 from bili_mitm.config.hosts import opened_hosts
 from bili_mitm.daemon import ca, control, records
@@ -94,7 +93,7 @@ async def _serve(
         stack.callback(records.withdraw)
         if handover:
             handover.complete(record)
-        pruning = retention.enforce(config.retention, partial(_in_use, launches, paths.data_dir()))
+        pruning = retention.enforce(config.retention, partial(_in_use, launches))
         stack.callback(asyncio.create_task(pruning).cancel)
         _announce(own, authority, background=background)
         if config.mitm.domains and not background and not ca.reinstall_warning(authority):
@@ -103,11 +102,9 @@ async def _serve(
     logger.info("Stopped")
 
 
-def _in_use(launches: Launches, data_dir: Path) -> list[retention.InUse]:
-    """Each archive, with what running agents need of it."""
+def _in_use(launches: Launches) -> retention.InUse:
     live = launches.live()
-    own = retention.InUse(str(data_dir), [c.conversation for c in live], [b for c in live for b in c.attached])
-    return [own, *(retention.InUse(str(paths.tokens_dir() / name)) for name in access_tokens.names())]
+    return retention.InUse([c.conversation for c in live], [b for c in live for b in c.attached])
 
 
 def _mitmproxy(*addons: object) -> tuple[Master, Callable[[asyncio.StreamReader, asyncio.StreamWriter], None]]:

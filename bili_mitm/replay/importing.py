@@ -31,15 +31,15 @@ from bili_mitm.wires import WIRES, rawjson
 from bili_mitm.wires.base import Purpose, Request
 
 _KNOWN = """
-SELECT branches.id FROM conversations CROSS JOIN branches ON conversation = conversations.id
-WHERE (log = :session OR session_id = :session) AND NOT side AND updated != 0
+SELECT branches.id FROM conversations CROSS JOIN branches
+WHERE conversation = conversations.id AND (log = :session OR session_id = :session) AND NOT side AND updated != 0
 ORDER BY clock = 0, sequence DESC, 1 DESC LIMIT 1
 """
 _UNLINKED = """
 SELECT conversations.id, parent_session_id, min(time)
-FROM conversations CROSS JOIN branches ON conversation = conversations.id
-CROSS JOIN entries ON branch = branches.id AND position = 0
-WHERE log != '' AND parent_session_id != '' AND conversations.id NOT IN (SELECT subagent FROM delegations) GROUP BY 1
+FROM conversations CROSS JOIN branches CROSS JOIN entries
+WHERE conversation = conversations.id AND branch = branches.id AND position = 0
+AND log != '' AND parent_session_id != '' AND conversations.id NOT IN (SELECT subagent FROM delegations) GROUP BY 1
 """
 _LAST_BEFORE = "SELECT ref, original FROM entries WHERE branch = ? AND time <= ? ORDER BY position DESC LIMIT 1"
 

@@ -92,6 +92,7 @@ def test_archived_text_cannot_steer_the_terminal(scene):
         assert r"\x1b]0;title\x07 [bold]red[/bold]" in output
 
 
+@pytest.mark.sqlite
 def test_the_archive_is_private_and_holds_each_original_once(scene):
     scene.bury()
     scene.ask("Go on.", client=scene.client.fork())
@@ -103,6 +104,7 @@ def test_the_archive_is_private_and_holds_each_original_once(scene):
     assert size < 14 * 3000
 
 
+@pytest.mark.sqlite
 def test_an_archive_from_a_newer_bili_is_left_alone(tmp_path):
     command(tmp_path, "sessions")
     sqlite3.connect(tmp_path / "data/archive.sqlite3").execute("PRAGMA user_version = 999")

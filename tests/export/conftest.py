@@ -1,6 +1,6 @@
 import pytest
 
-from bili_mitm.archive import Archive
+from tests.postgres import archive_at
 from tests.scene import Bili
 
 
@@ -13,17 +13,17 @@ def far_bili(tmp_path_factory):
 
 @pytest.fixture
 def here(shared_bili):
-    with Archive(shared_bili.proxy.data) as archive:
+    with archive_at(shared_bili.proxy.data) as archive:
         yield archive
 
 
 @pytest.fixture
 def there(far_bili):
-    with Archive(far_bili.proxy.data) as archive:
+    with archive_at(far_bili.proxy.data) as archive:
         yield archive
 
 
 @pytest.fixture
 def empty(tmp_path):
-    with Archive(tmp_path) as archive:
+    with archive_at(tmp_path) as archive:
         yield archive

@@ -1,7 +1,6 @@
 """A conversation goes to another machine in a capsule, and carries on there."""
 
 import copy
-import sqlite3
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -48,9 +47,8 @@ def originals(archive, client):
 
 
 def rows(archive):
-    database = sqlite3.connect(archive.path)
     tables = ("conversations", "branches", "entries", "originals", "blocks", "layouts", "rounds", "handoffs")
-    return {table: database.execute(f"SELECT * FROM {table}").fetchall() for table in tables}
+    return {table: archive.database.rows(f"SELECT * FROM {table} ORDER BY 1, 2") for table in tables}
 
 
 @pytest.mark.parametrize("wire", [Anthropic, Responses, Gemini, Vllm])

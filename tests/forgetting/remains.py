@@ -1,18 +1,22 @@
-"""Looks for what is left in a data folder."""
+"""Looks for what is left in a data folder, and in its archive."""
 
-import sqlite3
-from contextlib import closing
-
-from bili_mitm.archive import Archive
 from bili_mitm.archive.database import expand
-from bili_mitm.archive.sqlite.database import FILE
+from tests.postgres import IN_PLACE_OF_SQLITE, archive_at
 
 SECRET = "zyqvoxhjkw"  # shares no opening with another token, so the index holds it whole
 
 
 def sql(scene, statement):
-    with closing(sqlite3.connect(scene.bili.proxy.data / FILE, isolation_level=None, timeout=30)) as database:
-        return database.execute(statement).fetchall()
+    with archive_at(scene.bili.proxy.data) as archive, archive.database.waiting(), archive.writing():
+        return archive.database.rows(statement)
+
+
+def readable(database):
+    """All that a query can get from a PostgreSQL archive: its tables, and the statistics that are kept of them."""
+    database.rows("ANALYZE")
+    tables = database.rows("SELECT tablename FROM pg_tables WHERE schemaname = current_schema")
+    rows = [database.rows(f"SELECT * FROM {table}") for (table,) in tables]
+    return repr([rows, database.rows("SELECT CAST(s AS text) FROM pg_stats s WHERE schemaname = current_schema")])
 
 
 def remains(scene):
@@ -21,7 +25,8 @@ def remains(scene):
     files = [
         file.read_bytes() for file in scene.bili.proxy.data.rglob("*") if file.is_file() and file.name != "reserve"
     ]
-    with Archive(scene.bili.proxy.data) as archive:
+    with archive_at(scene.bili.proxy.data) as archive:
+        files += [readable(archive.database).encode()] if IN_PLACE_OF_SQLITE else []
         originals = [archive.store.original(row)[1] for (row,) in sql(scene, "SELECT id FROM originals")]
     tables = ("blocks", "layouts", "rounds", "continuations", "denylist")
     packed = [expand(data) for table in tables for (data,) in sql(scene, f"SELECT data FROM {table}")]

@@ -8,13 +8,16 @@ import sys
 
 import pytest
 
-from bili_mitm.archive import Archive, schema
+from bili_mitm.archive import schema
 from bili_mitm.forgetting import deletion, plans
 from bili_mitm.simulator import Reply
 from tests.clients import Anthropic, Gemini, Responses, fact
 from tests.forgetting.remains import SECRET, remains, sql
+from tests.postgres import IN_PLACE_OF_SQLITE, archive_at
 from tests.proxy.transport.running import scratch_environment
 from tests.scene import Bili, Scene, assert_views_only_grow, blocks_in, call, read
+
+LASTING = {"alembic_version", "spending", "receipts", "tombstones", "maintenance"}  # they hold no text
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +37,7 @@ def scene(own_bili, strict, wire):
     """Each test starts from an empty archive."""
     yield Scene(own_bili, strict, wire)
     own_bili.stats()  # waits for the last turn's bookkeeping
-    with Archive(own_bili.proxy.data) as archive:
+    with archive_at(own_bili.proxy.data) as archive:
         deletion.carry_out(archive, lambda: plans.pruning(archive, math.inf))
 
 
@@ -45,9 +48,10 @@ def forget(scene, client=None):
 
 
 def assert_empty(scene):
-    tables = {table.name for table in schema.metadata.sorted_tables} - {"spending"}
+    tables = {table.name for table in schema.metadata.sorted_tables} - LASTING
     assert {table for table in tables if sql(scene, f"SELECT 1 FROM {table}")} == set()
-    assert not sql(scene, "SELECT name FROM sqlite_schema WHERE name LIKE 'tokens%'")
+    shards = "SELECT name FROM sqlite_schema WHERE name GLOB 'tokens_*'"
+    assert not sql(scene, "SELECT 1 FROM index_tokens" if IN_PLACE_OF_SQLITE else shards)
 
 
 def test_nothing_of_a_forgotten_conversation_is_left_in_any_table_or_file(scene):

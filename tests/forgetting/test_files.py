@@ -13,16 +13,18 @@ from pathlib import Path
 import pytest
 
 from bili_mitm.archive import Archive
-from bili_mitm.archive.sqlite import database, pragmas, space, wiping
+from bili_mitm.archive.sqlite import database, pragmas, wiping
 from bili_mitm.cli.doctor import storage
 from bili_mitm.forgetting import deletion, plans
 from bili_mitm.search.finder import Search
 from tests.archive.test_migrations import restore
 from tests.forgetting.test_retention import converse, listed
 
+pytestmark = pytest.mark.sqlite
+
 
 def connect(archive):
-    return closing(sqlite3.connect(archive.path, isolation_level=None, timeout=30))
+    return closing(sqlite3.connect(archive.database.path, isolation_level=None, timeout=30))
 
 
 def on_disk(folder):
@@ -53,19 +55,19 @@ def test_no_copy_of_a_deleted_row_is_left_and_no_other_row_is_harmed_while_anoth
         for owner in range(4):
             sql("DELETE FROM t WHERE owner = ?", (owner,))
         sql("PRAGMA wal_checkpoint(TRUNCATE)")
-        gone, size = [b"<owner %d>" % owner for owner in range(4)], archive.path.stat().st_size
+        gone, size = [b"<owner %d>" % owner for owner in range(4)], archive.database.path.stat().st_size
         assert any(mark in on_disk(tmp_path) for mark in gone), "secure_delete alone leaves copies"
 
         (writer := threading.Thread(target=write, args=(archive,))).start()
         try:
-            with space.deleting(archive.database):
-                space.clear(archive.database)
+            with archive.space.deleting():
+                archive.space.clear()
         finally:
             stop.set()
             writer.join()
 
         assert not any(mark in on_disk(tmp_path) for mark in gone)
-        assert archive.path.stat().st_size < size
+        assert archive.database.path.stat().st_size < size
         assert sql("PRAGMA integrity_check") == [("ok",)]
         assert sql("SELECT * FROM t ORDER BY rowid") == [row for row in rows if row[0] == 4] + written
 
@@ -88,12 +90,12 @@ def test_a_reader_that_never_ends_is_named_and_the_next_prune_finishes(tmp_path,
 
 def test_an_archive_of_format_1_learns_to_shrink_when_it_is_first_opened(tmp_path):
     with Archive(restore(1, tmp_path)) as archive:
-        size = archive.path.stat().st_size
+        size = archive.database.path.stat().st_size
         assert pragmas.shrinks_in_steps(archive.database.rows)
 
         deletion.carry_out(archive, lambda: plans.pruning(archive, math.inf))
 
-        assert archive.path.stat().st_size < size and b"herons" not in on_disk(tmp_path)
+        assert archive.database.path.stat().st_size < size and b"herons" not in on_disk(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -177,10 +179,10 @@ def test_prune_frees_a_disk_that_has_not_one_byte_left(tmp_path):
 
 def test_another_connection_can_tell_that_a_deletion_is_under_way(tmp_path):
     with Archive(tmp_path) as deleter, Archive(tmp_path) as other:
-        assert not space.is_deleting(other.database)
-        with space.deleting(deleter.database):
-            assert space.is_deleting(other.database)
-        assert not space.is_deleting(other.database)
+        assert not other.space.holds_up_indexing()
+        with deleter.space.deleting():
+            assert other.space.holds_up_indexing()
+        assert not other.space.holds_up_indexing()
 
 
 def test_pages_are_told_apart_where_sqlite_reserves_bytes_at_their_ends(tmp_path):

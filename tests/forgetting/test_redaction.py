@@ -15,6 +15,7 @@ from bili_mitm.forgetting import secrets
 from bili_mitm.simulator import Reply
 from tests.clients import Anthropic, Gemini, Responses, fact
 from tests.forgetting.remains import remains, sql
+from tests.postgres import environment_of
 from tests.scene import Bili, Scene, assert_views_only_grow, blocks_in, call, read
 
 
@@ -27,6 +28,8 @@ def own_bili(tmp_path_factory):
 @pytest.fixture
 def scene(own_bili, strict, wire, monkeypatch):
     monkeypatch.setenv("BILI_DATA_DIR", str(own_bili.proxy.data))
+    for name, value in environment_of(own_bili.proxy.data).items():
+        monkeypatch.setenv(name, value)
     yield Scene(own_bili, strict, wire)
     assert own_bili.stats()["problems"] == []
 

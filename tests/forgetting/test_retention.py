@@ -7,11 +7,10 @@ from hashlib import sha256
 
 import pytest
 
-from bili_mitm.archive import Archive
-from bili_mitm.archive.sqlite import space
 from bili_mitm.archive.store import About, Entry
 from bili_mitm.config import Retention
 from bili_mitm.forgetting.retention import InUse, prune
+from tests.postgres import IN_PLACE_OF_SQLITE, archive_at
 from tests.scene import Bili
 
 DAY = 86400
@@ -35,13 +34,13 @@ def listed(archive):
 @pytest.fixture
 def archive(tmp_path):
     (tmp_path / "data").mkdir(mode=0o700)
-    with Archive(tmp_path / "data") as archive:
+    with archive_at(tmp_path / "data") as archive:
         yield archive
 
 
 def test_age_spares_what_a_running_agent_has_open_or_was_given(archive):
     old, open_, attached, recent = (converse(archive, days) for days in (9, 9, 9, 2))
-    in_use = InUse("", [open_], [archive.ledger.head(attached)])
+    in_use = InUse([open_], [archive.ledger.head(attached)])
 
     assert list(prune(archive, Retention(), in_use)) == []
     [line] = prune(archive, Retention(max_age_days=7), in_use)
@@ -52,12 +51,13 @@ def test_age_spares_what_a_running_agent_has_open_or_was_given(archive):
 def test_size_takes_the_least_recently_used_and_no_more_than_it_must(archive):
     names = [converse(archive, days_ago=1 + number, size=200_000) for number in range(10)]  # the clock ran backwards
     active = converse(archive, days_ago=0, size=200_000)
-    most = space.used_bytes(archive.database) - 700_000
+    most = archive.space.used_bytes() - 700_000
 
-    assert len(list(prune(archive, Retention(max_bytes=most), InUse("")))) == 4
-    assert listed(archive) == {*names[4:], active} and archive.path.stat().st_size <= most
+    assert len(list(prune(archive, Retention(max_bytes=most), InUse()))) == 4
+    assert listed(archive) == {*names[4:], active}
+    assert IN_PLACE_OF_SQLITE or archive.database.path.stat().st_size <= most
 
-    assert "in use" in list(prune(archive, Retention(max_bytes=1), InUse("")))[-1]
+    assert "in use" in list(prune(archive, Retention(max_bytes=1), InUse()))[-1]
     assert listed(archive) == {active}
 
 

@@ -11,14 +11,13 @@ UNSAFE = re.compile(r"[^\w.,/-]+")
 
 def conversations(incomplete: str) -> list[tuple[str, str]]:
     """The newest, each with its first prompt."""
-    from bili_mitm import paths
-    from bili_mitm.archive import Archive
-    from bili_mitm.archive.sqlite import database
+    from bili_mitm.archive import Archive, tenants
+    from bili_mitm.location import locate
 
     try:
-        if not (paths.data_dir() / database.FILE).exists():
+        if not tenants.has_archive(location := locate()):
             return []
-        with Archive(paths.data_dir()) as archive:
+        with Archive(location) as archive:
             known = archive.ledger.conversations()
     except (BiliError, OSError):
         return []
@@ -39,7 +38,7 @@ def headless_agents() -> list[str]:
 
 
 def token_names() -> list[str]:
-    from bili_mitm.daemon import access_tokens
+    from bili_mitm import access_tokens
 
     try:
         return access_tokens.names()

@@ -11,17 +11,20 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from bili_mitm import config, paths
-from bili_mitm.archive import schema
+from bili_mitm.archive import schema, tenants
 from bili_mitm.archive.sqlite import damage, database, inspection
 from bili_mitm.cli.doctor.findings import Finding, Level
+from bili_mitm.cli.opening import chosen_location
 from bili_mitm.config.notices import notices
-from bili_mitm.errors import BiliError, ConfigError
+from bili_mitm.errors import ArchiveUnavailable, BiliError, ConfigError
+from bili_mitm.location import Schema, folder_of
 from bili_mitm.models.counting import vocabulary_folder
 
 FULL_BYTES, LOW_BYTES = 20 * 10**6, 500 * 10**6
 WHOLE_BYTES = 100 * 10**6  # a larger archive is only sampled, unless the user asks
 SECRETS = (f"{database.FILE}*", "certs/*/key.pem", "proxies/*.json")
 VOCABULARY = b"https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken"  # its hash names the copy
+NONE_YET = Finding(Level.OK, "none yet; the first request makes it")
 
 
 def config_file() -> Iterator[Finding]:
@@ -69,10 +72,45 @@ def _is_shared(path: Path) -> bool:
 
 
 def archive(*, deep: bool) -> Iterator[Finding]:
-    path = paths.data_dir() / database.FILE
-    yield _state_of(path, deep=deep) if path.exists() else Finding(Level.OK, "none yet; the first request makes it")
+    try:
+        if not isinstance(location := chosen_location(), Path):
+            yield from _in_database(location)
+            return
+    except (ConfigError, ArchiveUnavailable) as error:
+        yield Finding(Level.PROBLEM, str(error), "Check the variable, and that any database that it names is running.")
+        return
+    path = location / database.FILE
+    yield _state_of(path, deep=deep) if path.exists() else NONE_YET
     for folder in sorted(path.parent.glob("damaged-*")):
         yield Finding(Level.NOTE, f"a damaged one was set aside in {folder}. Delete that once you do not need it")
+
+
+def _in_database(location: Schema) -> Iterator[Finding]:
+    known = tenants.in_database(location.url)
+    from bili_mitm.archive.postgres import inspection
+
+    server = inspection.server(location.url)
+    yield Finding(Level.OK, f"PostgreSQL {server.version} at {server.name}, archives: {len(known)}")
+    if not server.takes_writes:
+        yield Finding(Level.PROBLEM, "the database takes no writes", "Give BILI_DATABASE_URL the primary server.")
+    if not server.lets_create:
+        fix = "Make bili's role the database's owner, or grant it CREATE on the database."
+        yield Finding(Level.WARNING if known else Level.PROBLEM, "bili may not create a schema for an archive", fix)
+    found = inspection.inspect(location) if location.tenant in known else None
+    if not found:
+        yield NONE_YET
+    elif found.version != schema.VERSION:
+        yield _other_version(f"the schema {location.name}", found.version, found.size)
+    else:
+        yield Finding(Level.OK, f"schema {location.name}: {decimal(found.size)}, conversations: {found.conversations}")
+    if not (found and found.conversations) and tenants.has_archive(folder := folder_of(location.tenant)):
+        yield Finding(Level.NOTE, f"the SQLite archive in {folder} is not in use. `bili db copy` brings it in")
+
+
+def _other_version(name: str, version: int, size: int) -> Finding:
+    if version > schema.VERSION:
+        return Finding(Level.PROBLEM, f"{name} was written by a newer bili", "Upgrade bili.")
+    return Finding(Level.OK, f"{decimal(size)}; it is brought up to date when it is next opened")
 
 
 def _state_of(path: Path, *, deep: bool) -> Finding:
@@ -86,10 +124,8 @@ def _state_of(path: Path, *, deep: bool) -> Finding:
             return Finding(Level.PROBLEM, f"{path} is damaged: {error}", fix)
         fix = "Close any other program that has it open, and check that it is a file of yours."
         return Finding(Level.PROBLEM, f"cannot read {path}: {error}", fix)
-    if found.version > schema.VERSION:
-        return Finding(Level.PROBLEM, f"{path} was written by a newer bili", "Upgrade bili.")
-    if found.version < schema.VERSION:
-        return Finding(Level.OK, f"{decimal(size)}; it is brought up to date when it is next opened")
+    if found.version != schema.VERSION:
+        return _other_version(str(path), found.version, size)
     if found.index_damaged:
         fix = "The originals are sound. bili builds the index again from them when a search meets the damage."
         return Finding(Level.WARNING, f"the search index in {path} is damaged", fix)

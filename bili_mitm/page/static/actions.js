@@ -83,7 +83,7 @@ export function download(conversation) {
 
 const named = (title, ...notes) => h("li", h("b", format.titleOf({ title })), h("span.note", notes));
 
-function lossList({ losses, spared }) {
+function lossList({ losses, spared, leftovers }) {
   const whyKept = ({ kept, heirs }) => `${format.count(kept, "message")} kept for ${heirs.join(", ")}, which continues it`;
   const isWhole = (loss) => !loss.deleted && loss.heirs.length > 0;
   const going = losses
@@ -99,6 +99,7 @@ function lossList({ losses, spared }) {
   return [
     going.length > 0 && [h("p", "This deletes, for good:"), h("ul.losses", going)],
     staying.length > 0 && [h("p", "This stays, and search still finds it:"), h("ul.losses.staying", staying)],
+    leftovers !== "" && h("p.note", leftovers),
   ];
 }
 

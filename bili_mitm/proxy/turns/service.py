@@ -21,7 +21,6 @@ from bili_mitm.accounting.accounts import Account
 from bili_mitm.accounting.bills import Kind
 from bili_mitm.accounting.prices import provider_of
 from bili_mitm.archive import Archive
-from bili_mitm.archive.sqlite import space
 from bili_mitm.config import Config
 from bili_mitm.conversations import recall
 from bili_mitm.daemon.launch import Tally
@@ -182,7 +181,7 @@ class Service:
 
         def index_some(engine: Engine) -> bool:
             # A deletion drops each shard that holds any of what it deletes, so it would undo this work again and again.
-            return not space.is_deleting(engine.archive.database) and engine.search.index_some()
+            return not engine.archive.space.holds_up_indexing() and engine.search.index_some()
 
         await asyncio.sleep(INDEX_AFTER)
         try:
