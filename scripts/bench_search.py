@@ -13,19 +13,23 @@ import re
 import tempfile
 import time
 from collections import Counter, defaultdict
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import cycle
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import mean, median, quantiles
 
+import psutil
 import tiktoken
+from bench.gateways import cpu_seconds
 
 from bili_mitm.archive import Archive
 from bili_mitm.config import Config
 from bili_mitm.engine.pipeline import Engine, Origin
+from bili_mitm.location import USER, Schema
 from bili_mitm.models import counting
 from bili_mitm.search.finder import Search
 from bili_mitm.wires import WIRES
+from tests import postgres
 
 URL = "http://localhost/v1/chat/completions"
 HALVES = ("tuning", "check")
@@ -58,9 +62,14 @@ class Conversation:
 
 
 @contextmanager
-def conversation(messages):
-    with tempfile.TemporaryDirectory() as folder, Archive(Path(folder)) as archive:
-        yield Conversation(Engine(archive, counting.Counter()), messages)
+def conversation(messages, server=None):
+    """In a new archive: a SQLite file, or else on a PostgreSQL server."""
+    url = server and server.new_database()
+    with tempfile.TemporaryDirectory() as folder:
+        with Archive(Schema(url, USER) if url else Path(folder), urgent=True) as archive:
+            yield Conversation(Engine(archive, counting.Counter()), messages)
+        if url:
+            server.drop_database(url)
 
 
 def files(folder, halves):
@@ -74,14 +83,14 @@ def report(name, outcomes):
         print(f"{name}, {label}: {sum(found)} of {len(found)} ({sum(found) / len(found):.1%})")
 
 
-def questions(folder, halves, results):
+def questions(folder, halves, results, server):
     outcomes = []
     for half, path in files(folder, halves):
         asked = json.loads(gzip.decompress(path.read_bytes()))
         dated = sorted(zip(asked["haystack_dates"], asked["haystack_sessions"], strict=True), key=lambda pair: pair[0])
         turns = [turn for _, session in dated for turn in session]
         messages = [{"role": turn["role"], "content": turn["content"]} for turn in turns]
-        with conversation([*messages, {"role": "user", "content": asked["question"]}]) as stored:
+        with conversation([*messages, {"role": "user", "content": asked["question"]}], server) as stored:
             results.append(stored.search(asked["question"]))
         shown = map(int, re.findall(r'<bili-quote ref="m(\d+)"', results[-1]))
         outcomes.append((half, any(turns[ref - 1].get("has_answer") for ref in shown)))
@@ -121,10 +130,10 @@ def drawn(texts, count, seed):
     return [(value, draw.choice(places[value])) for value in draw.sample(sorted(places), min(count, len(places)))]
 
 
-def exact_facts(folder, halves, count, seed, results):
+def exact_facts(folder, halves, count, seed, results, server):
     outcomes, decidable = [], []
     for half, path in files(folder, halves):
-        with conversation(transcript(path)) as stored:
+        with conversation(transcript(path), server) as stored:
             folded, every = stored.texts()
             rivals = Counter(query for _, query in set(facts(every)))
             for value, query in drawn(folded, count, seed):
@@ -135,7 +144,7 @@ def exact_facts(folder, halves, count, seed, results):
     report("The same, where the query's words surround at most five different values", decidable)
 
 
-def at_scale(folder, size, seed, asked, count):
+def at_scale(folder, size, seed, asked, count, server):
     messages, wanted, total = [], [], 0
     for copy, (_, path) in enumerate(cycle(every := files(folder, HALVES))):
         messages += (added := transcript(path, f" {copy}"))
@@ -144,32 +153,47 @@ def at_scale(folder, size, seed, asked, count):
         total += sum(map(count, texts)) + sum(count(c["function"]["arguments"]) for m in added for c in m["tool_calls"])
         if total >= size:
             break
-    with conversation(messages) as stored:
+    with conversation(messages, server) as stored:
         archive, started = stored.engine.archive, time.perf_counter()
         search = Search.of(archive)
-        batches = [timed(search.index_some)]
+        batches = [timed(search.index_some, server=server)]
         while batches[-1][0]:
-            batches.append(timed(search.index_some))
+            batches.append(timed(search.index_some, server=server))
         print(f"{total:,} tokens in {len(messages):,} messages, indexed in {time.perf_counter() - started:.0f} s")
-        print(f"A slice of indexing: {spread(batches)}")
-        times = [timed(stored.search, query) for query in [*(query for _, query in wanted), *asked]]
+        text = sum(len(text.encode()) for text in stored.texts()[1])
+        for_each_kb = sum(processor for *_, processor in batches) / text * 1000
+        print(f"A slice of indexing: {spread(batches)}; {for_each_kb:.2f} ms of processor time for each KB")
+        times = [timed(stored.search, query, server=server) for query in [*(query for _, query in wanted), *asked]]
         print(f"{len(times)} searches: {spread(times)}; the first {times[0][1]:.0f} ms")
         shown = sum(value in result for (value, _), (result, *_) in zip(wanted, times, strict=False))
         print(f"The value is shown for {shown} of the {len(wanted)} that ask for one")
-        archive.database.rows("PRAGMA wal_checkpoint(TRUNCATE)")
-        text = sum(len(text.encode()) for text in stored.texts()[1])
-        print(f"On disk, with the index: {archive.path.stat().st_size / text:.2f} times {text / 1e6:.0f} MB of text")
+        print(f"On disk, with the index: {disk_bytes(archive, server) / text:.2f} times {text / 1e6:.0f} MB of text")
 
 
-def timed(work, *arguments):
-    started, running = time.perf_counter(), time.process_time()
-    return work(*arguments), (time.perf_counter() - started) * 1000, (time.process_time() - running) * 1000
+def disk_bytes(archive, server):
+    if server:
+        query = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
+        return archive.database.rows(query)[0][0]
+    archive.database.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+    return archive.database.path.stat().st_size
+
+
+def timed(work, *arguments, server=None):
+    """What the work gives, and its milliseconds by the clock and of processor time, the server's included."""
+    before, started, running = server_seconds(server), time.perf_counter(), time.process_time()
+    result = work(*arguments)
+    wall, own = time.perf_counter() - started, time.process_time() - running
+    return result, wall * 1000, (own + server_seconds(server) - before) * 1000
+
+
+def server_seconds(server):
+    return cpu_seconds(psutil.Process(server.process.pid)) if server else 0
 
 
 def spread(runs):
-    _, *clocks = zip(*runs, strict=True)
-    wall, processor = (f"median {median(ms):.0f} ms, p95 {quantiles(ms, n=20)[-1]:.0f} ms" for ms in clocks)
-    return f"{wall} (processor time: {processor})"
+    _, wall, processor = zip(*runs, strict=True)
+    clock = f"median {median(wall):.0f} ms, p95 {quantiles(wall, n=20)[-1]:.0f} ms"
+    return f"{clock} (processor time: mean {mean(processor):.0f} ms)"  # a server's comes in ticks of 10 ms
 
 
 def main():
@@ -180,9 +204,17 @@ def main():
     parser.add_argument("--facts", type=int, default=40, help="for each transcript; 0 leaves them out")
     parser.add_argument("--tokens", type=int, default=20_000_000, help="of the timed conversation; 0 leaves it out")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--postgres", action="store_true", help="start a PostgreSQL server, and keep the archives there"
+    )
     options = parser.parse_args()
     if not (options.longmemeval or options.transcripts):
         parser.error("give --longmemeval, --transcripts or both")
+    with postgres.Server({}) if options.postgres else nullcontext() as server:
+        measure(options, server)
+
+
+def measure(options, server):
     halves, results, asked = [options.half] if options.half else HALVES, [], []
     encoding = tiktoken.get_encoding("o200k_base")
 
@@ -190,16 +222,16 @@ def main():
         return len(encoding.encode_ordinary(text))
 
     if options.longmemeval:
-        questions(options.longmemeval, halves, results)
+        questions(options.longmemeval, halves, results, server)
         asked = [
             json.loads(gzip.decompress(path.read_bytes()))["question"] for _, path in files(options.longmemeval, halves)
         ]
     if options.transcripts and options.facts:
-        exact_facts(options.transcripts, halves, options.facts, options.seed, results)
+        exact_facts(options.transcripts, halves, options.facts, options.seed, results, server)
     if sizes := list(map(count, results)):
         print(f"A result: median {median(sizes):.0f} tokens, at most {max(sizes)}")
     if options.transcripts and options.tokens:
-        at_scale(options.transcripts, options.tokens, options.seed, asked, count)
+        at_scale(options.transcripts, options.tokens, options.seed, asked, count, server)
 
 
 if __name__ == "__main__":

@@ -276,7 +276,7 @@ class Store:
         """Those of these originals that exist."""
         query, wanted = "SELECT id, wire, data, bases FROM originals WHERE id IN ?", list(of)
         return {
-            original: WIRES[wire].item(expand(data, self._joined(json.loads(bases or "[]"))))
+            original: WIRES[wire].item(self._expanded(data, bases))
             for original, wire, data, bases in (self._rows(query, (wanted,)) if wanted else ())
         }
 

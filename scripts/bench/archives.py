@@ -9,6 +9,7 @@ from bili_mitm.config import Config
 from bili_mitm.engine.pipeline import Engine, Origin
 from bili_mitm.models import counting
 from bili_mitm.ranking.passages import PLACE_SHIFT
+from bili_mitm.search import cutting
 from bili_mitm.search.finder import Search
 from bili_mitm.search.index import row_of
 from bili_mitm.wires import WIRES
@@ -24,7 +25,7 @@ def fill(folder, size):
         if not archive.ledger.conversations(1):
             converse(archive)
             multiply(archive, size)
-        return archive.path.stat().st_size, len(archive.ledger.conversations())
+        return archive.database.path.stat().st_size, len(archive.ledger.conversations())
 
 
 def converse(archive):
@@ -38,14 +39,14 @@ def converse(archive):
 
 
 def multiply(archive, size):
-    sql, index = archive.database.sql, Search.of(archive).index
-    originals, branches = (sql(f"SELECT max(id) FROM {table}").scalar() for table in ("originals", "branches"))
+    sql, index = archive.database.rows, Search.of(archive).index
+    originals, branches = (sql(f"SELECT max(id) FROM {table}")[0][0] for table in ("originals", "branches"))
     sources = range(1, originals + 1)
-    rows = [[row_of(source, *each) for each in enumerate(index.passages(source))] for source in sources]
-    tools = list(map(index.fulltext.tools, sources))
+    texts, tools = index.read(sources), index.fulltext.tools(sources)
+    rows = {s: [row_of(s, *each) for each in enumerate(cutting.passages(texts[s], tools[s]))] for s in sources}
     for copy in count(1):
         sql("PRAGMA wal_checkpoint(TRUNCATE)")
-        if archive.path.stat().st_size >= size:
+        if archive.database.path.stat().st_size >= size:
             return
         original, branch, name = f"+ {copy * originals}", f"+ {copy * branches}", f"|| '{copy:x}x'"
         with archive.writing():
@@ -53,9 +54,9 @@ def multiply(archive, size):
             repeat(sql, schema.conversations, "length(id) = 8", id=name, session_id=name)
             repeat(sql, schema.branches, f"id <= {branches}", id=branch, conversation=name)
             repeat(sql, schema.entries, f"branch <= {branches}", branch=branch, original=original)
-            moved = [[(key + (copy * originals << PLACE_SHIFT), text) for key, text in own] for own in rows]
-            index.fulltext.list_new()
-            waiting = zip(index.fulltext.waiting(originals), moved, tools, strict=True)
+            moved = [[(key + (copy * originals << PLACE_SHIFT), text) for key, text in own] for own in rows.values()]
+            new = index.fulltext.waiting(originals, index.fulltext.stored())
+            waiting = zip(new, moved, map(tools.get, sources), strict=True)
             index.fulltext.add([Addition(progress, own, True, names) for progress, own, names in waiting])
 
 

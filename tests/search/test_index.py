@@ -141,6 +141,73 @@ def test_two_processes_index_each_passage_once(archive, search, tmp_path, one_pa
     assert indexed_passages(search) == 9
 
 
+def test_a_process_leaves_alone_what_another_has_taken_on_until_that_one_seems_dead(
+    archive, search, tmp_path, one_passage_a_slice
+):
+    store(archive, ["one heron", "Yes.", "an otter"])
+    assert search.index_some()
+    with archive_at(tmp_path) as other:
+        second = Search.of(other)
+        assert not second.index_some()
+
+        other.database.rows(f"UPDATE index_sources SET claimed = claimed - {fulltext.CLAIM_SECONDS + 1}")
+
+        assert list(iter(second.index_some, False)) and other.index.backlog() == 0
+
+
+def test_a_search_does_not_wait_for_what_another_process_has_taken_on(archive, search, tmp_path, one_passage_a_slice):
+    lineage = store(archive, ["one heron", "Yes.", "an otter"])
+    assert search.index_some()
+
+    with archive_at(tmp_path) as other:
+        assert found(Search.of(other), "otter", lineage) == ["an otter"]
+        store(archive, ["two herons", "No.", "a stoat"])
+        assert search.index_some() and found(Search.of(other), "stoat") == ["a stoat"]
+
+
+def test_a_search_of_everything_ends_though_others_keep_storing(archive, search, tmp_path, monkeypatch):
+    store(archive, ["one heron"])
+    add, later = search.index.fulltext.add, iter(range(20))
+    with archive_at(tmp_path) as other:
+        monkeypatch.setattr(
+            search.index.fulltext,
+            "add",
+            lambda additions: (add(additions), store(other, [f"otter {next(later)}"]), other.index.list_new()),
+        )
+
+        assert found(search, "heron") == ["one heron"]
+
+
+def test_what_a_search_has_learned_outlasts_other_writes_but_not_a_change_to_its_own(archive, search, tmp_path):
+    lineage = store(archive, ["my heron", "Yes.", "Go on."])
+    learned = search.catch_up(lineage)
+    with archive_at(tmp_path) as other:
+        store(other, ["their otter"])
+        Search.of(other).catch_up()
+        assert search.catch_up(lineage) is learned
+
+        rewrite(other, other.store.between(lineage, 1, 1)[0].original, "my stoat")
+
+    assert found(search, "stoat", lineage) == ["my stoat"] and found(search, "heron", lineage) == []
+
+
+@pytest.mark.parametrize("passage_by_passage", [False, True])
+def test_a_call_id_that_is_used_again_names_the_nearest_call(archive, search, monkeypatch, passage_by_passage):
+    monkeypatch.setattr(type(archive.index), "slice_seconds", 0 if passage_by_passage else 60)
+    draw, messages, tools = random.Random(1), [{"role": "user", "content": "Begin."}], []
+    for step in range(8):
+        names = draw.choices(["Read", "Grep", "Bash"], k=draw.randint(1, 4))
+        calls = [{"id": f"c{n}", "function": {"name": name, "arguments": f"[{step}]"}} for n, name in enumerate(names)]
+        messages.append({"role": "assistant", "tool_calls": calls})
+        for call in calls:
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": f"mark{len(tools)}x"})
+            tools.append(call["function"]["name"])
+    lineage = store_messages(archive, messages)
+
+    assert list(iter(search.index_some, False))
+    assert [search.find(f"mark{n}x", 1, lineage, Filter())[0].tool for n in range(len(tools))] == tools
+
+
 def test_every_result_of_a_large_parallel_batch_is_found_by_its_tool(archive, search):
     calls = [{"id": f"c{n}", "function": {"name": ("Read", "Grep")[n % 2], "arguments": "{}"}} for n in range(200)]
     results = [{"role": "tool", "tool_call_id": f"c{n}", "content": f"result mark{n}x"} for n in range(200)]
