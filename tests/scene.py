@@ -18,9 +18,9 @@ FOLDED = "<bili-block "
 class Bili:
     """A proxy that can be restarted on its archive and port."""
 
-    def __init__(self, folder, env=None, **compress):
+    def __init__(self, folder, env=None, gateway=None, **compress):
         self.folder, self.config = folder, folder / "config.json"
-        self.config.write_text(json.dumps({"compress": {"modelContextLimit": WINDOW} | compress}))
+        self.config.write_text(json.dumps({"compress": {"modelContextLimit": WINDOW} | compress, "gateway": gateway}))
         self.env = {
             "BILI_CONFIG_FILE": str(self.config),
             "BILI_REPLAY_CLOCK": "1",

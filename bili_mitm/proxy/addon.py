@@ -17,7 +17,7 @@ from bili_mitm.proxy import addresses, bypasses
 from bili_mitm.proxy.access.callers import Callers
 from bili_mitm.proxy.access.excluded import ExcludedProjects
 from bili_mitm.proxy.access.gate import ANONYMOUS, Gate
-from bili_mitm.proxy.access.host_guard import HostGuard
+from bili_mitm.proxy.access.host_guard import HostGuard, pin
 from bili_mitm.proxy.access.limits import Slots
 from bili_mitm.proxy.addresses import OwnAddress, Target
 from bili_mitm.proxy.aws.keys import CannotSign
@@ -160,9 +160,7 @@ class Bili:
             await self.slots.take(flow, tenant)
 
     async def _check_host(self, flow: http.HTTPFlow, target: Target) -> None:
-        if flow.metadata["tenant"] == USER:
-            self.guard.note_users(flow.client_conn, target)
-        else:
+        if flow.metadata["tenant"] != USER:
             proxy = proxy_for(self.network_of(flow.client_conn), target)
             await self.guard.admit(flow, target, is_proxied=bool(proxy))
 
@@ -253,3 +251,5 @@ class Bili:
 
     def _forward(self, flow: http.HTTPFlow, target: Target) -> None:
         routing.forward(flow, target, proxy_for(self.network_of(flow.client_conn), target))
+        if flow.metadata["tenant"] != USER:
+            pin(flow)

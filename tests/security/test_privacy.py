@@ -3,6 +3,8 @@
 import stat
 from urllib.parse import urlsplit
 
+import pytest
+
 from tests.proxy.transport.running import Proxy
 from tests.scene import WINDOW, Scene, command
 
@@ -29,9 +31,11 @@ sys.addaudithook(watch)
 
 class Watched:
     def __init__(self, folder):
-        self.proxy = Proxy(folder, prelude=WATCHED, modelContextLimit=WINDOW)
+        gateway = {"allowedHosts": ["127.0.0.1"], "trustLoopback": True}
+        self.proxy = Proxy(folder, prelude=WATCHED, modelContextLimit=WINDOW, gateway=gateway)
 
 
+@pytest.mark.sqlite
 def test_a_whole_conversation_at_debug_level_and_with_no_umask(tmp_path, strict, wire):
     token = command(tmp_path, "token", "add", "ann").stdout.strip()
     scene = Scene(Watched(tmp_path), strict, wire)

@@ -1,18 +1,48 @@
 """Keeps the connections that mitmproxy makes for a token's holder to the allowed hosts."""
 
+import logging
 from http import HTTPStatus
+from typing import Self
 from weakref import WeakKeyDictionary
 
 from aiohttp import ClientConnectionError
 from mitmproxy import http
 from mitmproxy.connection import Client, Server
+from mitmproxy.proxy import commands, events, layer
+from mitmproxy.proxy.layers.tls import parse_client_hello
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 from bili_mitm.proxy.addresses import Target
 from bili_mitm.proxy.transport.destinations import Destinations, Forbidden
+from bili_mitm.proxy.transport.layers import TLS_HANDSHAKE
 from bili_mitm.proxy.transport.routing import Refusal
 
-type Endpoint = tuple[str, int]
+logger = logging.getLogger(__name__)
+
+HELLO_BYTES = 64 * 1024
+
+
+class CheckedHost(str):
+    """A host's name with the addresses that were checked for it. It equals no plain name.
+
+    mitmproxy pools a client's connections by name, and a load balancer sends many people's requests as one client. So
+    this keeps a holder off the user's connections. It also keeps mitmproxy from passing on a tunnel's TLS server name.
+    """
+
+    addresses: list[str]
+
+    def __new__(cls, name: str, addresses: list[str]) -> Self:
+        host = super().__new__(cls, name)
+        host.addresses = addresses
+        return host
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CheckedHost) and super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
 
 
 class HostGuard:
@@ -20,58 +50,72 @@ class HostGuard:
 
     def __init__(self, destinations: Destinations) -> None:
         self._destinations = destinations
-        self._checked: WeakKeyDictionary[Client, dict[Endpoint, list[str]]] = WeakKeyDictionary()
-        self._users: WeakKeyDictionary[Client, set[Endpoint]] = WeakKeyDictionary()
-        self._names: WeakKeyDictionary[Server, Endpoint] = WeakKeyDictionary()  # of those that are connecting
+        self._connecting: WeakKeyDictionary[Server, tuple[CheckedHost, int]] = WeakKeyDictionary()
+        self._tunnels: WeakKeyDictionary[Client, tuple[CheckedHost, int]] = WeakKeyDictionary()  # that pass unread
 
     async def admit(self, flow: http.HTTPFlow, target: Target, *, is_proxied: bool) -> None:
         """Raises Refusal."""
-        client, endpoint = flow.client_conn, (target.host, target.port)
-        if flow.request.method != "CONNECT" and not target.path.startswith("/"):  # it would lengthen the URL's host
+        request = flow.request
+        if request.method != "CONNECT" and not target.path.startswith("/"):  # it would lengthen the URL's host
             raise Refusal(HTTPStatus.BAD_REQUEST, "a request's path must begin with /")
         try:
-            addresses = await self._destinations.check(*endpoint, is_proxied=is_proxied)
+            flow.metadata["addresses"] = await self._destinations.check(target.host, target.port, is_proxied=is_proxied)
         except Forbidden as error:
             raise Refusal(HTTPStatus.FORBIDDEN, str(error)) from None
         except ClientConnectionError as error:
             raise Refusal(HTTPStatus.BAD_GATEWAY, f"cannot reach {target.authority}: {error}") from None
-        if endpoint in self._users.get(client, ()):
-            again = {"Retry-After": "0", "Connection": "close"}
-            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "send this request on a new connection", again)
-        self._checked.setdefault(client, {})[endpoint] = addresses
-        if flow.request.method != "CONNECT":
-            _name_only(flow, target)
+        if request.method == "CONNECT":
+            self._tunnels[flow.client_conn] = pin(flow), target.port
+        elif _hosts_named(request) - {target.authority, f"{target.authority}:{target.port}"}:
+            request.host_header = target.authority  # one server may stand for many hosts
 
-    def note_users(self, client: Client, target: Target) -> None:
-        """mitmproxy keeps a pool for each client, and a load balancer sends many people's requests as one client."""
-        self._users.setdefault(client, set()).add((target.host, target.port))
+    def next_layer(self, choice: layer.NextLayer) -> None:
+        """Of a tunnel that passes unread, only the server name in its TLS handshake can be checked."""
+        client, opening = choice.context.client, choice.data_client()  # type: ignore[no-untyped-call]
+        if client not in self._tunnels or not opening.startswith(TLS_HANDSHAKE):
+            return
+        try:
+            hello = parse_client_hello(opening)
+        except ValueError:
+            choice.layer = _Closing(choice.context)
+            return
+        host, port = self._tunnels[client]
+        if not hello:
+            choice.layer = None if len(opening) < HELLO_BYTES else _Closing(choice.context)  # None waits for the rest
+        elif hello.sni and not self._destinations.allows_at(hello.sni, port, host.addresses):
+            logger.warning("Closed a tunnel to %s: %s", host, Forbidden(hello.sni, port))
+            choice.layer = _Closing(choice.context)
 
     def server_connect(self, data: ServerConnectionHookData) -> None:
         assert data.server.address
         host, port = data.server.address
-        if addresses := self._addresses(data.client, host, port):
-            self._names[data.server], data.server.address = (host, port), (addresses[0], port)
+        if isinstance(host, CheckedHost) and host.addresses:
+            self._connecting[data.server], data.server.address = (host, port), (host.addresses[0], port)
 
     def server_connected(self, data: ServerConnectionHookData) -> None:
-        """The pool knows a connection by its name, which mitmproxy's own setter refuses to change once it is open."""
-        if endpoint := self._names.pop(data.server, None):
-            object.__setattr__(data.server, "address", endpoint)
+        """The pool needs the name back, and mitmproxy's own setter refuses an open connection."""
+        if named := self._connecting.pop(data.server, None):
+            object.__setattr__(data.server, "address", named)
 
     def server_connect_error(self, data: ServerConnectionHookData) -> None:
         """The client's retry goes to the name's next address."""
-        if endpoint := self._names.pop(data.server, None):
-            addresses = self._addresses(data.client, *endpoint)
-            addresses.sort(key=lambda address: (address, endpoint[1]) == data.server.address)
-            data.server.address = endpoint
-
-    def _addresses(self, client: Client, host: str, port: int) -> list[str]:
-        return self._checked.get(client, {}).get((host.lower(), port), [])
+        if named := self._connecting.pop(data.server, None):
+            host, port = named
+            host.addresses.sort(key=lambda address: (address, port) == data.server.address)
+            data.server.address = named
 
 
-def _name_only(flow: http.HTTPFlow, target: Target) -> None:
-    """One server may stand for many hosts, and choose among them by the Host header or by TLS's server name."""
-    request = flow.request
-    named = {name.lower() for name in (*request.headers.get_all("Host"), request.authority) if name}
-    if named - {target.authority, f"{target.authority}:{target.port}"}:
-        request.host_header = target.authority
-    flow.client_conn.sni = None  # which mitmproxy would pass on, in a tunnel
+def pin(flow: http.HTTPFlow) -> CheckedHost:
+    """Bind a flow that `admit` has passed to its addresses, once its next hop is set."""
+    host = flow.request.data.host = CheckedHost(flow.request.host, flow.metadata["addresses"])
+    return host
+
+
+def _hosts_named(request: http.Request) -> set[str]:
+    return {name.lower() for name in (*request.headers.get_all("Host"), request.authority) if name}
+
+
+class _Closing(layer.Layer):
+    def _handle_event(self, event: events.Event) -> layer.CommandGenerator[None]:
+        if isinstance(event, events.Start):
+            yield commands.CloseConnection(self.context.client)

@@ -46,13 +46,19 @@ class Destinations(AbstractResolver):
         Raises Forbidden, or ClientConnectionError for a name that has no address.
         """
         if is_proxied:
-            addresses, is_allowed = [], self._allowed.allows_through_proxy(host, port, PROVIDER_HOSTS)
+            addresses, is_allowed = [], self.allows_at(host, port, [])
         else:
             addresses = await self._addresses(host, port) if self._allowed.may_allow(host, port) else []
             is_allowed = bool(addresses)
         if not is_allowed:
             raise Forbidden(host, port)
         return addresses
+
+    def allows_at(self, host: str, port: int, addresses: Collection[str]) -> bool:
+        """Whether a host may be asked for at all of these addresses or, with none, through the user's own proxy."""
+        if not addresses:
+            return self._allowed.allows_through_proxy(host, port, PROVIDER_HOSTS)
+        return all(self._allowed.allows(host, port, address) for address in addresses)
 
     async def resolve(self, host: str, port: int = 0, family: int = socket.AF_INET) -> list[ResolveResult]:
         return [

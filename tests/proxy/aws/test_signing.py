@@ -120,7 +120,7 @@ def test_a_client_with_a_wrong_secret_is_refused_as_it_is_without_bili(scene, tm
 
 
 def test_the_proxys_own_credentials_serve_no_one_and_a_launchs_no_tokens_holder(start_bili, strict, wire, tmp_path):
-    scene = Scene(start_bili(env=IN_ENV), strict, wire)
+    scene = Scene(start_bili(env=IN_ENV, gateway={"allowedHosts": ["127.0.0.1"]}), strict, wire)
     assert_untouched(scene)
     assert "bili run" in scene.bili.stats()["problems"][0]
 
