@@ -67,7 +67,8 @@ class HostGuard:
         if request.method == "CONNECT":
             self._tunnels[flow.client_conn] = pin(flow), target.port
         elif _hosts_named(request) - {target.authority, f"{target.authority}:{target.port}"}:
-            request.host_header = target.authority  # one server may stand for many hosts
+            # One server may stand for many hosts. In HTTP/1 a whole URL in the first line would override the header.
+            request.authority, request.host_header = "", target.authority
 
     def next_layer(self, choice: layer.NextLayer) -> None:
         """Of a tunnel that passes unread, only the server name in its TLS handshake can be checked."""
