@@ -1,5 +1,7 @@
 """The errors that bili shows to its user. Each message names the cause and what to do next."""
 
+from collections.abc import Callable
+
 # SQLite's errors that pass: a lock, and a disk that is full, failing or read-only.
 SQLITE_OUTAGES = ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")
 
@@ -42,3 +44,11 @@ def is_outage(error: Exception) -> bool:
     """Whether the archive has failed for a cause that passes, so that the same work can be done later."""
     code = getattr(getattr(error, "orig", error), "sqlite_errorname", "")
     return isinstance(error, ArchiveUnavailable) or code.startswith(SQLITE_OUTAGES)
+
+
+def across_restart[*A, T](work: Callable[[*A], T], *arguments: *A) -> T:
+    """Do repeatable work. A restart of the database cuts off a statement, but is waited out before the next."""
+    try:
+        return work(*arguments)
+    except ArchiveUnavailable:
+        return work(*arguments)

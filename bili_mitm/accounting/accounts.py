@@ -6,28 +6,34 @@ from dataclasses import dataclass, field
 from bili_mitm.accounting import baseline
 from bili_mitm.accounting.baseline import Round
 from bili_mitm.accounting.bills import Bill, Kind
+from bili_mitm.accounting.bookkeeper import Bookkeeper, Entry, Holder
 from bili_mitm.accounting.prices import Tariff, provider_of, tariff_for
 from bili_mitm.archive import Archive
-from bili_mitm.archive.ledger import Sample
+from bili_mitm.archive.ledger import Course, Sample
 from bili_mitm.config import Config
+from bili_mitm.errors import is_outage
 from bili_mitm.wires.base import Purpose, Usage
 
 
-@dataclass(frozen=True)
+@dataclass
 class Account:
     """One conversation's spending with one provider."""
 
     archive: Archive
-    conversation: str
+    holder: Holder
     url: str
     config: Config
     cache_for_an_hour: bool
+    bookkeeper: Bookkeeper = field(default_factory=Bookkeeper)
     entered: list[tuple[Kind, str, Bill]] = field(default_factory=list)  # with the model, until a tally takes them
 
-    def round(self, sent: Round, branch: int) -> int:
+    def round(self, sent: Round) -> int:
         """Enter a round of a turn. Returns the baseline's input tokens in its place."""
-        ledger, usage, model = self.archive.ledger, sent.usage, sent.request.model
-        tariff, course = self._tariff(model), ledger.course(self.conversation)
+        usage, model = sent.usage, sent.request.model
+        if not (course := self._course()):  # so no saving can be claimed
+            self.unchanged(model, usage)
+            return usage.input
+        tariff = self._tariff(model)
         ours, usages = sent.only_calls_bili(sent.output), list[Usage]()
         if sent.first:
             usages, course = baseline.requests(sent, course)
@@ -36,11 +42,20 @@ class Account:
             estimate += tariff.output(usage.output, after=(usages or [usage])[-1].input)
         block, view = 0 if sent.only_grew else sent.newest_block, usage.prompt or int(sent.view * sent.scale)
         sample = Sample(int(time.time()), int(sent.history * sent.scale), view, min(usage.cache_read, view), block)
-        with self.archive.writing():
-            if sent.request.purpose is Purpose.TURN and self.archive.store.exists(branch):
-                ledger.note(self.conversation, sample, course)
-            self._enter(model, {Kind.OWN if ours else Kind.AGENT: tariff.bill(usage), Kind.BASELINE: estimate})
+        step = (sample, course) if sent.request.purpose is Purpose.TURN else None
+        self._enter(model, {Kind.OWN if ours else Kind.AGENT: tariff.bill(usage), Kind.BASELINE: estimate}, step)
+        self.holder.course = course if step else self.holder.course
         return estimate.input_tokens
+
+    def _course(self) -> Course | None:
+        """The ledger's, unless that is behind or out of reach."""
+        if self.holder.conversation and not (self.holder.course and self.bookkeeper.waiting):
+            try:
+                return self.archive.ledger.course(self.holder.conversation)
+            except Exception as error:
+                if not is_outage(error):
+                    raise
+        return self.holder.course
 
     def summary(self, model: str, usage: Usage) -> None:
         """Enter a summary request of bili's own."""
@@ -59,7 +74,6 @@ class Account:
         settings = self.config.compress_for(self.url, model)
         return tariff_for(model, settings, self.url, cache_for_an_hour=self.cache_for_an_hour)
 
-    def _enter(self, model: str, bills: dict[Kind, Bill]) -> None:
-        with self.archive.writing():
-            self.archive.spending.add(self.conversation, provider_of(self.url), model, bills)
+    def _enter(self, model: str, bills: dict[Kind, Bill], step: tuple[Sample, Course] | None = None) -> None:
+        self.bookkeeper.enter(self.archive, Entry(self.holder, provider_of(self.url), model, bills, step))
         self.entered.extend((kind, model, bill) for kind, bill in bills.items())

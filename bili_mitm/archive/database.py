@@ -17,6 +17,7 @@ from sqlalchemy import CursorResult, Executable
 
 from bili_mitm.archive import schema
 from bili_mitm.archive.denylist import Denylist, Fingerprint
+from bili_mitm.archive.patience import Patience
 from bili_mitm.errors import ArchiveError
 
 if sys.version_info >= (3, 14):
@@ -53,7 +54,7 @@ class Database(ABC):
         self.name = name  # for messages
         self.damaged = False  # the database has said so
         self.shared = False  # the next request of a conversation may go to another process
-        self.waited = 0.0  # seconds spent waiting for a server
+        self.patience = Patience()  # of the requests that wait for a server
         self.denylist, self._last_denied = Denylist(), 0
         self._checked: int | None = None  # the `data_version` at which the format and the denylist were last read
 
@@ -87,6 +88,10 @@ class Database(ABC):
     @abstractmethod
     def give_way(self) -> None:
         """Call it between the short transactions of a long job, so that a proxy's requests do not wait for the job."""
+
+    @abstractmethod
+    def make_durable(self) -> None:
+        """Have the open transaction outlast a crash of the server, as the client's history cannot bring it again."""
 
     @abstractmethod
     def check(self) -> None:

@@ -43,12 +43,21 @@ class Spending:
     def __init__(self, database: Database) -> None:
         self.run, self._rows, self._writing = database.run, database.rows, database.writing
 
-    def add(self, conversation: str, provider: str, model: str, bills: Mapping[Kind, Bill]) -> None:
-        """The day is the user's local one."""
-        now = time.time()
+    def add(self, conversation: str, provider: str, model: str, bills: Mapping[Kind, Bill], at: float = 0) -> None:
+        """The day is the user's local one, `at` this time or else now."""
+        now = at or time.time()
         with self._writing():  # which refuses an archive that a newer bili has migrated
             for kind, bill in bills.items():
                 self._rows(_ADD, (conversation, _day(now), provider, model, kind, now, *structs.astuple(bill)))
+
+    def swap_receipt(self, writer: str, expected: int, number: int) -> int:
+        """Note the number of a writer's newest entry. Returns the one before, which is nearly always `expected`."""
+        swapping = "UPDATE receipts SET number = ? WHERE writer = ? AND number = ? RETURNING 1"
+        if self._rows(swapping, (number, writer, expected)):
+            return expected
+        stored = self._rows("DELETE FROM receipts WHERE writer = ? RETURNING number", (writer,))
+        self._rows("INSERT INTO receipts (writer, number) VALUES (?, ?)", (writer, number))
+        return int(stored[0][0]) if stored else 0
 
     def newest(self, by: By, limit: int, selection: Selection, *, only_living: bool = False) -> list[str]:
         """The days, or the conversations, with the latest spending. That of a forgotten one is kept too."""

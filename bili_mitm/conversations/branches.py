@@ -132,9 +132,9 @@ class Branches:
         since = self.archive.store.entries_from(head.id, len(cached.entries) - 1)
         return since[1:] if since and cached.entries and since[0].ref == cached.entries[-1].ref else None
 
-    def cached(self, session_id: str) -> list[Branch]:
-        """Those under a client's id as they were last seen, for when the archive cannot be reached."""
-        return [branch for branch in reversed(self._cache.values()) if branch.session_id == session_id]
+    def clear(self) -> None:
+        for branch in self._cache.values():
+            self._cache.discard(branch.id)
 
     @contextmanager
     def changing(self, branch: Branch) -> Iterator[Branch]:
@@ -193,6 +193,7 @@ class Branches:
                 return branch, False
             layout = self.archive.database.denylist.clean(layout)
             rows = {b.number: branch.block_rows[b.number] for b in branch.layout.blocks if b in layout.blocks}
+            self.archive.database.make_durable()
             row = self.archive.views.add_layout(branch.id, branch.conversation, expected.length, layout, rows)
         with self.changing(branch):
             branch.layout, branch.block_rows, branch.head = layout, rows, branch.head._replace(layout=row)

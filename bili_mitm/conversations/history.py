@@ -21,12 +21,27 @@ class StoredHistory:
     ) -> None:
         self.entries, self.wire, self.archive, self.outliner = entries, wire, archive, outliner
         self.sent = sent  # the same items in the client's request, which spares reading them back
+        # What a view has needed of the archive, by position. With it the next one can be made in an outage.
+        self.rounds_read: dict[int, list[bytes]] = {}
+        self.first_versions_read: dict[int, bytes] = {}
 
     def __len__(self) -> int:
         return len(self.entries)
 
     def raw(self, at: int) -> bytes:
         return self.archive.store.original(self.entries[at].original)[1]
+
+    def first_version(self, at: int) -> bytes:
+        """Of an item that the client has shortened since."""
+        if at not in self.first_versions_read:
+            self.first_versions_read[at] = self.raw(at)
+        return self.first_versions_read[at]
+
+    def rounds(self, at: int) -> list[bytes] | None:
+        """The hidden rounds that the reply at this position is the client's echo of, if it is."""
+        if at not in self.rounds_read and at < len(self.entries) and (row := self.entries[at].rounds):
+            self.rounds_read[at] = self.archive.views.rounds(row)
+        return self.rounds_read.get(at)
 
     def item(self, at: int) -> Item:
         """As it was stored, which is without any secret that the user has had removed."""

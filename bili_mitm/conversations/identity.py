@@ -18,7 +18,6 @@ from bili_mitm.conversations import compaction
 from bili_mitm.conversations.branches import Branch, Branches, chains
 from bili_mitm.conversations.matching import Incoming, Match, compare
 from bili_mitm.conversations.replies import find_echo, reply_spans
-from bili_mitm.errors import ArchiveUnavailable
 from bili_mitm.items import Item, Kind, Outline, opening_length
 from bili_mitm.wires.base import Request, Wire
 
@@ -33,12 +32,7 @@ LEAST_VARIETY = 5  # different characters in such a run
 def find(branches: Branches, wire: Wire, request: Request, outlines: list[Outline], project: str = "") -> Match | None:
     incoming = Incoming(wire, request, outlines, [outline.key for outline in outlines])
     judge = Kinship(branches, incoming, project)
-    try:
-        match = judge.best(_one_step_back(branches, incoming))
-    except ArchiveUnavailable:  # the view can still be the last one with the new items
-        if (match := judge.best(branches.cached(request.session_id))) and match.extends:
-            return match
-        raise
+    match = judge.best(_one_step_back(branches, incoming))
     if match and judge.is_one_step(match) and not judge.is_doubtful(match):
         return match
     candidates = [*([match.branch] if match else []), *map(branches.get, _stored_candidates(branches, incoming))]

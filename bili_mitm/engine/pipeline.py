@@ -12,6 +12,7 @@ from msgspec import structs
 from sqlalchemy.exc import DBAPIError
 
 from bili_mitm.accounting.accounts import Account
+from bili_mitm.accounting.bookkeeper import Holder
 from bili_mitm.archive import Archive
 from bili_mitm.archive.store import Entry
 from bili_mitm.config import Config
@@ -28,7 +29,7 @@ from bili_mitm.engine.introduction import Introduction
 from bili_mitm.engine.runner import Runner
 from bili_mitm.engine.toolbox import Toolbox
 from bili_mitm.engine.turn import MOST_CONFLICTS, Turn, failure
-from bili_mitm.errors import BiliError
+from bili_mitm.errors import BiliError, is_outage
 from bili_mitm.folding.layout import Layout, Patch
 from bili_mitm.folding.patches import with_patches
 from bili_mitm.folding.shape import Shape
@@ -65,6 +66,11 @@ class Origin:
         replayed = os.environ.get("BILI_REPLAY_CLOCK") == "1" and self.headers.get("x-bili-replay-time")
         return float(replayed) if replayed else time.time()
 
+    def named(self, request: Request) -> Request:
+        """The request under the id that a header gives its conversation, if one does."""
+        session_id = self.headers.get("x-acp-session")
+        return replace(request, session_id=session_id) if session_id else request
+
 
 class Engine:
     """The conversations of one archive. It begins turns, and answers the tool calls that come between them.
@@ -86,8 +92,11 @@ class Engine:
         self.search = self.toolbox.search
 
     def begin(self, wire: Wire, request: Request, origin: Origin) -> Runner:
-        """A turn at its first command. If the request cannot be stored, its new items are added to the last view."""
-        request = replace(request, session_id=origin.headers.get("x-acp-session") or request.session_id)
+        """A turn at its first command. If the request cannot be stored, its new items are added to the last view.
+
+        An outage is raised, for `continuity` to deal with.
+        """
+        request = origin.named(request)
         if not has_much_that_is_new(request, self.outliner.known[wire.name]):
             return self._start(*self._snapshot(wire, request, origin), origin)
         self._take_in_slowly(wire, request, origin)
@@ -106,7 +115,7 @@ class Engine:
         for step in steps_over(request, 0):
             self.outliner.outlines(wire, request.items[step], request.marks[step])
             self._give_way()
-        intake = self._identify(wire, request, origin)
+        intake = self.identify(wire, request, origin)
         with suppress(DBAPIError, BiliError):  # storing the rest meets it too, and reports it
             for step in steps_over(request, intake.shared) if request.purpose is not Purpose.COUNT else ():
                 self._give_way()
@@ -119,22 +128,25 @@ class Engine:
     def _start(self, snapshot: Snapshot, branch: Branch | None, origin: Origin) -> Runner:
         account, for_an_hour = None, snapshot.request.cache_for_an_hour
         if branch and origin.replayed_at is None:
-            account = Account(self.archive, branch.conversation, origin.url, origin.config, for_an_hour)
+            holder = Holder(branch.conversation, branch.id)
+            account = Account(self.archive, holder, origin.url, origin.config, for_an_hour)
         return Runner(Turn(snapshot), self.branches, self.toolbox, branch, account)
 
     def _snapshot(
         self, wire: Wire, request: Request, origin: Origin, tries: int = MOST_CONFLICTS
     ) -> tuple[Snapshot, Branch | None]:
-        intake = self._identify(wire, request, origin)
-        snapshot = self._unstored(intake, origin)
+        intake = self.identify(wire, request, origin)
+        snapshot = self.unstored(intake, origin)
         try:
             return (snapshot, None) if request.purpose is Purpose.COUNT else self._stored(snapshot, intake, origin)
         except Exception as error:
+            if is_outage(error):
+                raise
             if isinstance(error, Overtaken) and tries > 1:
                 return self._snapshot(wire, request, origin, tries - 1)
-            return replace(snapshot, problems=(failure("store or fold a request", error),)), None
+            return replace(snapshot, problems=tuple(failure("store or fold a request", error))), None
 
-    def _identify(self, wire: Wire, request: Request, origin: Origin) -> Intake:
+    def identify(self, wire: Wire, request: Request, origin: Origin) -> Intake:
         outlines = self.outliner.outlines(wire, request.items, request.marks)
         match: Match | None
         if request.purpose is Purpose.TRANSCRIPT:
@@ -144,7 +156,7 @@ class Engine:
         match = match or attachments.continued(self.branches, request, origin.attached)
         return Intake(self.branches, self.outliner, wire, request, outlines, match)
 
-    def _unstored(self, intake: Intake, origin: Origin) -> Snapshot:
+    def unstored(self, intake: Intake, origin: Origin) -> Snapshot:
         wire, request, match = intake.wire, intake.request, intake.match
         settings = origin.config.compress_for(origin.url, request.model)
         settings = clouds.assuming_claude(request.model, settings, origin.url)

@@ -16,12 +16,14 @@ from bili_mitm.engine import events, planning
 from bili_mitm.engine.events import ArchiveCommand, Done, DriverCommand, Event, Stale, Stored
 from bili_mitm.engine.toolbox import Toolbox
 from bili_mitm.engine.turn import Turn, failure
+from bili_mitm.errors import across_restart, is_outage
 from bili_mitm.folding.working_set import evidence
 from bili_mitm.items import Answer, hashed
 from bili_mitm.tools.scope import ToolError
 from bili_mitm.wires.base import Purpose
 
 UNREACHABLE = "bili's archive cannot be reached just now. Go on without it."
+STORING = (events.Store, events.StoreRounds, events.StoreReply)
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Runner:
     tokens: Counter[str] = field(default_factory=Counter)  # `sent` to the provider, and by the `baseline`
     command: DriverCommand = field(init=False)  # the one that awaits its event
     sizes: tuple[int, int] | None = None  # of the history and the view in the last round that was answered
+    met_outage: bool = False  # so that the archive may lack a layout, a hidden round or the reply
     _lesson: Lesson = field(default_factory=Lesson)  # stored with the reply where there is one, to spare a transaction
     _has_learned: bool = False  # there is more in it than the setting, which only a call over MCP needs at once
     _claimed: bool = False
@@ -48,11 +51,7 @@ class Runner:
         for event in told:
             command = self.turn.handle(event)
             while not isinstance(command, DriverCommand):
-                try:
-                    result = self._carry_out(command)
-                except Exception as error:
-                    result = events.Failed(error)
-                command = self.turn.handle(result)
+                command = self.turn.handle(self._result_of(command))
             self.command = command
         if isinstance(self.command, events.Send):
             self._lesson.state["setting"] = self._setting()
@@ -65,9 +64,17 @@ class Runner:
                 failure("store what a request has shown", error)
         return self.command
 
+    def _result_of(self, command: ArchiveCommand) -> Event:
+        try:
+            return across_restart(self._carry_out, command)
+        except Exception as error:
+            self.met_outage |= is_outage(error) and isinstance(command, STORING)
+            return events.Failed(error)
+
     def _store_lesson(self, branch: Branch) -> None:
-        lesson, self._lesson, self._has_learned = self._lesson, Lesson(), False
-        self.branches.learn(branch, lesson)
+        self._has_learned = False
+        self.branches.learn(branch, self._lesson)
+        self._lesson = Lesson()
 
     def expect_calls(self, calls: Sequence[Call], pid: int) -> None:
         """Store what any proxy needs to answer these calls of the reply, which the client will make over MCP."""
@@ -108,6 +115,7 @@ class Runner:
             case events.StoreRounds():
                 with self.branches.writing(branch):
                     self._store_rounds(branch, command)
+                    self.branches.archive.database.make_durable()
             case events.StoreReply(items, hidden, complete):
                 wire, request = self.turn.snapshot.wire, self.turn.snapshot.request
                 length = len(request.items)
@@ -150,8 +158,8 @@ class Runner:
         self.tokens["sent"] += sent.usage.input or int(sent.view * sent.scale)
         if not sent.usage.input:
             self.tokens["baseline"] += min(int(sent.history * sent.scale), sent.window) * sent.first
-        elif self.account and self.branch:
-            self.tokens["baseline"] += self.account.round(sent, self.branch.id)
+        elif self.account:
+            self.tokens["baseline"] += self.account.round(sent)
         else:
             self.tokens["baseline"] += sent.usage.input
 

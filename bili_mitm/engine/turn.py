@@ -42,7 +42,7 @@ from bili_mitm.engine import compact, events, fallbacks, planning
 from bili_mitm.engine.attempt import Attempt, Snapshot
 from bili_mitm.engine.compaction_trigger import IGNORED, history_bytes
 from bili_mitm.engine.events import Accepted, Command, Event, Refused, ReplyEnded
-from bili_mitm.errors import BiliError, cause
+from bili_mitm.errors import BiliError, cause, is_outage
 from bili_mitm.folding import summaries
 from bili_mitm.folding.layout import History, Layout
 from bili_mitm.folding.shape import Shape
@@ -346,8 +346,8 @@ class Turn:
         try:
             yield
         except Exception as error:
-            problem = failure(task, error)
-            self.problems += [problem] * tell
+            problems = failure(task, error)
+            self.problems += problems * tell
 
 
 def error_for_client(refusals: Refusals) -> Refused:
@@ -361,7 +361,9 @@ def is_size(refusal: Refusal) -> bool:
     return refusal.reason in fallbacks.MEASURES
 
 
-def failure(task: str, error: Exception) -> str:
-    """Log an error, and put it in words for the user."""
+def failure(task: str, error: Exception) -> list[str]:
+    """Log an error, and put it in words for the user. An outage is told of once, and not by each request."""
+    if is_outage(error):
+        return []
     log.error("cannot %s (%s)", task, cause(error), exc_info=None if isinstance(error, BiliError) else error)
-    return f"bili could not {task} ({cause(error)}), and carried on with the view that it had"
+    return [f"bili could not {task} ({cause(error)}), and carried on with the view that it had"]

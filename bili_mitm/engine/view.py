@@ -47,11 +47,11 @@ class View:
 
     def live(self, section: range) -> Iterator[tuple[int | None, Raw | str]]:
         """Each piece with its position in the history. A hidden round or an aside has none."""
-        entries, wire = self.history.entries, self.history.wire
+        wire = self.history.wire
         echo, with_asides = list[int](), {aside.at for aside in self.layout.asides}
         for is_reply, run in groupby(section, lambda at: self.outlines[at].reply):
             positions = list(run)
-            if is_reply and self.layout.tools and positions[0] < len(entries) and entries[positions[0]].rounds:
+            if is_reply and self.layout.tools and self.history.rounds(positions[0]) is not None:
                 echo = positions
             elif is_reply:
                 yield from ((at, kept) for at in positions if (kept := self._thinned(self._item(at), positions[0])))
@@ -69,7 +69,7 @@ class View:
 
     def _rounds(self, echo: list[int]) -> list[bytes]:
         """Providers refuse thinking that nothing follows, which is all that a last round may have had."""
-        rounds = self.history.archive.views.rounds(self.history.entries[echo[0]].rounds)
+        rounds = self.history.rounds(echo[0]) or []
         while rounds and all(part.kind is Kind.THINKING for part in self.history.wire.item(rounds[-1]).parts):
             rounds = rounds[:-1]
         return rounds
@@ -81,7 +81,7 @@ class View:
         raw, outline, history = self.items[at], self.outlines[at], self.history
         if at < len(history) and (first := history.outline(at)).volatile and first.sha256 != outline.sha256:
             untouched = self.layout.degraded and not self.layout.alters  # the provider took only the client's own bytes
-            raw = raw if untouched else history.wire.restore(raw, history.raw(at))
+            raw = raw if untouched else history.wire.restore(raw, history.first_version(at))
         if not self.layout.patches:
             return raw
         return patched(history.wire, raw, [patch for patch in self.layout.patches if patch.at == at])

@@ -119,10 +119,10 @@ class Launches:
         return network
 
 
-def report(tallies: Sequence[Tally], problems: list[str]) -> None:
+def report(tallies: Sequence[Tally], problems: list[str], *, logged: bool = True) -> None:
     """Tell the user: in the log now, and through the tallies inside the agent, in `bili status` and at its end."""
     for problem in problems:
-        _tell(tallies, problem)
+        _tell(tallies, problem, logged=logged)
         for tally in tallies:
             tally.fallbacks += 1
 
@@ -133,8 +133,9 @@ def report_once(tallies: Sequence[Tally], problem: str) -> None:
         _tell(tallies, problem)
 
 
-def _tell(tallies: Sequence[Tally], problem: str) -> None:
-    logger.warning("%s", problem)
+def _tell(tallies: Sequence[Tally], problem: str, *, logged: bool = True) -> None:
+    if logged:
+        logger.warning("%s", problem)
     for tally in tallies:
         tally.last_problem, tally.last_problem_at = problem, time.time()
         if problem not in tally.problems and len(tally.problems) < MOST_PROBLEMS:

@@ -7,7 +7,9 @@ would do with one step, but would slow down for as long as a backup keeps its ol
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
+from math import inf
 from typing import Any
 
 import psycopg
@@ -18,18 +20,28 @@ from sqlalchemy.exc import DBAPIError
 
 from bili_mitm.archive import migrations, schema
 from bili_mitm.archive.database import PATIENT_SECONDS, WAIT_SECONDS, Database
+from bili_mitm.archive.patience import idle_time
 from bili_mitm.archive.postgres import tables
-from bili_mitm.archive.postgres.pool import Session, Use, pool_for
+from bili_mitm.archive.postgres.pool import Session, Use, pool_for, reason_of
 from bili_mitm.archive.postgres.statements import translated
-from bili_mitm.errors import ArchiveError
+from bili_mitm.errors import ArchiveError, ArchiveUnavailable
 from bili_mitm.location import Schema
 
 GRACE_SECONDS = 1  # for the server to say that a lock was not had in time
+LOOK_SECONDS = 0.1  # how often a wait for a connection asks whether to give up
+BRIEF_LOCK_WAIT = "SET LOCAL lock_timeout = '5ms'; "
+DURABLY = "SET LOCAL synchronous_commit TO DEFAULT; "
+LOCKED, READ_ONLY = "55P03", "25006"
+# The SQLSTATEs, or their classes, of what passes. The others are for resources, interventions and system errors.
+OUTAGES = (LOCKED, READ_ONLY, "53", "57", "58")
 
 
 class PostgresDatabase(Database):
     def __init__(self, location: Schema, wait: float = WAIT_SECONDS, *, urgent: bool = False) -> None:
-        """It is `urgent` if requests wait for it, so that a server that is slow to answer is given up on."""
+        """It is `urgent` if requests wait for it, so that a server that is slow to answer is given up on.
+
+        It then waits out a restart, and is opened by its first statement, since the server may be down now.
+        """
         self.location, self.pool = location, pool_for(location.url)
         super().__init__(f"{self.pool.name} (schema {location.name})")
         self.shared = True
@@ -39,13 +51,22 @@ class PostgresDatabase(Database):
         self._lock = f"pg_advisory_xact_lock({self.lock_key('writing')})"
         self._own_steps = 0  # of `writes`
         self._version: int | None = None  # the `data_version` of the transaction that is open
+        self._generation: int | None = None  # the pool's when the archive was opened
+        self._was_locked = self._is_durable = False
+        if not urgent:
+            self._open()
+
+    def _open(self) -> None:
+        self._generation, opened = self.pool.generation, None
         try:
             if self._format() < schema.VERSION:
                 self._migrate()
+            opened = self.pool.generation
             self._read_denylist()
         except DBAPIError as error:
             raise ArchiveError(f"cannot open the archive {self.name}: {error.orig}") from error
-        self._generation = self.pool.generation
+        finally:
+            self._generation = opened
 
     def lock_key(self, purpose: str) -> int:
         """The number of one of this archive's advisory locks."""
@@ -53,7 +74,8 @@ class PostgresDatabase(Database):
 
     def _migrate(self) -> None:
         name = self.location.name
-        with self.waiting(), self.session() as session, self._begun(f"BEGIN; SELECT {self._lock}", "COMMIT"):
+        patiently = nullcontext() if self._use.urgent else self.waiting()
+        with patiently, self.session() as session, self._begun(f"BEGIN; SELECT {self._lock}", "COMMIT"):
             exists = self.rows("SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'originals'", (name,))
             if (version := self._format() if exists else 0) == schema.VERSION:  # another process was first
                 return
@@ -72,11 +94,11 @@ class PostgresDatabase(Database):
         return int(version)
 
     def check(self) -> None:
-        self.pool.check()
+        """An outage is left for a statement to meet, since the engine can do without the archive."""
 
     def moved(self) -> bool:
         """Whether the server is back after a lost connection. It may have lost commits, and reuse their ids."""
-        return self._generation != self.pool.generation and not self.pool.failure
+        return self._generation not in (None, self.pool.generation) and not self.pool.failure
 
     @contextmanager
     def waiting(self, seconds: float = PATIENT_SECONDS) -> Iterator[None]:
@@ -95,37 +117,71 @@ class PostgresDatabase(Database):
     def give_way(self) -> None:
         """Nothing is needed: PostgreSQL grants a lock to whoever has waited longest."""
 
+    def make_durable(self) -> None:
+        self._is_durable = self.in_transaction
+
     def run(self, statement: Executable, parameters: Any = None) -> CursorResult[Any]:
         return self.call(lambda session: session.connection.execute(statement, parameters))
 
     def rows(self, statement: str, parameters: Any = ()) -> list[Any]:
-        statement, values = translated(statement, parameters)
-
-        def fetch(session: Session) -> list[Any]:
-            cursor = session.cursor.execute(statement, values, binary=values is not None)
-            while cursor.nextset():  # of several statements, the last one answers
-                pass
-            return cursor.fetchall() if cursor.rownumber is not None else []
-
-        return self.call(fetch)
+        return self.call(partial(_fetch, *translated(statement, parameters)))
 
     def call[T](self, work: Callable[[Session], T]) -> T:
         """Do some work on a connection. Raises DBAPIError or ArchiveUnavailable."""
-        began, session = time.monotonic(), self._session
+        if self._session:
+            self._check_patience()
+            return self._call_on(self._session, work)
+        session = self._take()
         try:
-            session = session or self.pool.take(self._use)
+            return self._call_on(session, work)
+        finally:
+            self.pool.give_back(session)
+
+    def _call_on[T](self, session: Session, work: Callable[[Session], T]) -> T:
+        asked, since = time.monotonic(), idle_time()
+        try:
             return work(session)
         except (psycopg.Error, DBAPIError) as error:
-            if session and session.is_lost:
+            if session.is_lost:
                 session.driver.close()
-                raise self.pool.lose(error) from None
+                raise self.pool.lose(error, session.generation, asked) from None
+            state = getattr(getattr(error, "orig", error), "sqlstate", None) or ""
+            if self._use.urgent and state.startswith(OUTAGES):
+                raise self._outage(session, state, error) from None
             if isinstance(error, DBAPIError):
                 raise
             raise DBAPIError.instance(None, None, error, psycopg.Error) from error
         finally:
-            self.waited += time.monotonic() - began
-            if session and session is not self._session:
-                self.pool.give_back(session)
+            self.patience.spend(since)
+
+    def _outage(self, session: Session, state: str, error: Exception) -> ArchiveUnavailable:
+        if state == LOCKED:
+            self._was_locked = True
+            return ArchiveUnavailable(f"another process holds the write lock of {self.name}")
+        if state == READ_ONLY:
+            session.driver.close()  # the next connection may reach a new primary
+            return ArchiveUnavailable(f"the database {self.pool.name} is read-only")
+        return ArchiveUnavailable(f"the database {self.pool.name} has refused a statement: {reason_of(error)}")
+
+    def _check_patience(self) -> None:
+        if self.patience.is_spent:
+            failure = self.pool.failure
+            raise ArchiveUnavailable(f"cannot reach the database {self.pool.name}: {failure or 'it is too slow'}")
+
+    def _take(self) -> Session:
+        if self._generation is None:
+            self._open()
+        began = idle_time()
+        while True:
+            self._check_patience()
+            since = idle_time()
+            try:
+                if session := self.pool.take(self._use, LOOK_SECONDS):
+                    return session
+            finally:
+                self.patience.spend(since)
+            if not self.pool.failure and idle_time() - began > (self._use.answer_seconds or inf):
+                raise ArchiveUnavailable(f"all connections to the database {self.pool.name} are busy")
 
     @contextmanager
     def session(self) -> Iterator[Session]:
@@ -133,11 +189,7 @@ class PostgresDatabase(Database):
         if self._session:
             yield self._session
             return
-        began = time.monotonic()
-        try:
-            session = self._session = self.pool.take(self._use)
-        finally:
-            self.waited += time.monotonic() - began
+        session = self._session = self._take()
         try:
             yield session
         finally:
@@ -152,9 +204,10 @@ class PostgresDatabase(Database):
     def _transaction(self, *, writing: bool) -> Iterator[None]:
         try:
             if writing:
-                begin, commit = f"BEGIN; SELECT {self._lock}, nextval('writes')", "COMMIT; SELECT nextval('writes')"
-                with self._begun(begin, commit) as [(_, step)]:
-                    self._own_steps += 1
+                # A lock that has outlasted one wait is hardly waited for again, since all conversations share a thread.
+                begin = f"BEGIN; {BRIEF_LOCK_WAIT * self._was_locked}SELECT {self._lock}, nextval('writes')"
+                with self._begun(begin, "COMMIT; SELECT nextval('writes')") as [(_, step)]:
+                    self._own_steps, self._was_locked = self._own_steps + 1, False
                     self._version = step - self._own_steps
                     yield
                 self._own_steps += 1
@@ -163,22 +216,29 @@ class PostgresDatabase(Database):
                 with self._begun("BEGIN ISOLATION LEVEL REPEATABLE READ", "COMMIT"):
                     yield
         finally:
-            self._version = None
+            self._version, self._is_durable = None, False
 
     @contextmanager
     def _begun(self, begin: str, commit: str) -> Iterator[list[Any]]:
-        """A transaction between these statements. It yields the rows of the first."""
+        """A transaction between these statements. It yields the rows of the first. Its end is always waited for."""
         with self.session() as session:
             try:
                 yield self.rows(begin)
                 if session.driver.pgconn.transaction_status == TransactionStatus.INERROR:  # COMMIT would not say so
                     raise ArchiveError(f"a statement failed, so the archive {self.name} is as it was")
-                self.rows(commit)
+                self._call_on(session, partial(_fetch, DURABLY * self._is_durable + commit, None))
             except BaseException:
                 if not session.is_lost:
                     with suppress(DBAPIError, ArchiveError):
-                        self.rows("ROLLBACK")
+                        self._call_on(session, partial(_fetch, "ROLLBACK", None))
                 raise
 
     def close(self) -> None:
         """The pool keeps the connections."""
+
+
+def _fetch(statement: str, values: Any, session: Session) -> list[Any]:
+    cursor = session.cursor.execute(statement, values, binary=values is not None)
+    while cursor.nextset():  # of several statements, the last one answers
+        pass
+    return cursor.fetchall() if cursor.rownumber is not None else []

@@ -4,7 +4,7 @@ A connection is lent for one statement or transaction. It then sees one tenant's
 place where tenants are kept apart.
 """
 
-import logging
+import re
 import select
 import threading
 import time
@@ -23,15 +23,22 @@ from sqlalchemy.pool import NullPool
 from bili_mitm.archive.postgres.statements import ADAPTERS
 from bili_mitm.errors import ArchiveUnavailable, ConfigError
 
-log = logging.getLogger(__name__)
 SIZE = 8
 CONNECT_SECONDS = 2
-PROBE_SECONDS = 0.2
+PROBE_SECONDS = 0.1
+RESTART_SECONDS = 3  # for so long after the server's last sign of life, work for a request waits for its return
+SECOND_LOOK_SECONDS = 0.3  # and at least so long, since one lost connection may say nothing of the server
+CROWDED_SECONDS = 5  # after the server has refused one more connection, the pool makes do with those that it has
+GRACE_SECONDS = 0.5  # for the server to say that it has given up a statement
 LIFETIME_SECONDS = 600  # a server process keeps in memory a description of every table that it has used
 IDLE_SECONDS = 15  # in a transaction, after which the server takes the lock back from a proxy that is stuck
 DEFAULTS = {"connect_timeout": CONNECT_SECONDS, "keepalives_idle": 30, "application_name": "bili"}
 # The statements are simple, and a plan made while a table was small is kept while it grows.
 SETUP = "SET jit = off; SET enable_seqscan = off; SET client_min_messages = error"
+# A refusal to connect comes with no SQLSTATE. These are the ones that waiting will not mend.
+MISCONFIGURED = re.compile(
+    "authentication failed|no password supplied|does not exist|pg_hba.conf|permission denied|not permitted to log in"
+)
 
 
 class Use(NamedTuple):
@@ -67,12 +74,14 @@ class Session:
         # As with SQLite, a crash of the database may cost the last commits. The client's history brings them again.
         settings = sql.SQL(
             "SET search_path = {}; SET lock_timeout = {}; SET synchronous_commit = {};"
-            "SET idle_in_transaction_session_timeout = {}"
+            "SET idle_in_transaction_session_timeout = {}; SET statement_timeout = {}"
         ).format(
             sql.Identifier(use.schema),
             max(1, int(use.lock_seconds * 1000)),
             sql.SQL("off" if use.urgent else "DEFAULT"),
             IDLE_SECONDS * 1000 if use.urgent else sql.SQL("DEFAULT"),
+            # One heavy statement must not pass for a server that has stopped answering.
+            int((use.answer_seconds - GRACE_SECONDS) * 1000) if use.answer_seconds else 0,
         )
         self.use, self.driver.answer_seconds = None, use.answer_seconds
         self.cursor.execute(settings, prepare=False)
@@ -113,7 +122,9 @@ class Pool:
             use_native_hstore=False,
         )
         self._idle: list[Session] = []
-        self._lock, self._free = threading.Lock(), threading.Semaphore(SIZE)
+        self._lent = 0  # the connections that are in use, or being opened
+        self._hopeful_until = self._crowded_until = 0.0
+        self._changed = threading.Condition()
 
     def _connect(self) -> TimedConnection:
         driver = TimedConnection.connect(autocommit=True, context=ADAPTERS, prepare_threshold=2, **self._options)
@@ -128,61 +139,95 @@ class Pool:
         return driver
 
     def check(self) -> None:
-        if failure := self.failure:
-            raise ArchiveUnavailable(f"cannot reach the database {self.name}: {failure}")
+        """Raises ArchiveUnavailable if the server is known to be down, and for longer than a restart takes."""
+        if (failure := self.failure) and time.monotonic() >= self._hopeful_until:
+            raise self._unreachable(failure)
 
-    def take(self, use: Use) -> Session:
-        """Raises ArchiveUnavailable, and does so at once while the server is known to be down."""
-        self.check()
-        if not self._free.acquire(timeout=use.answer_seconds):
-            raise ArchiveUnavailable(f"all connections to the database {self.name} are busy")
-        session = None
+    def take(self, use: Use, seconds: float) -> Session | None:
+        """None if no connection was to be had in this time. Raises ArchiveUnavailable or ConfigError."""
+        with self._changed:
+            self.check()
+            if not self._changed.wait_for(self._can_lend, seconds):
+                return None
+            self._lent += 1
+            session, generation = self._idle_session(use), self.generation
+        began = time.monotonic()
         try:
-            session = self._idle_session(use) or Session(self._engine.connect(), self.generation)
+            session = session or Session(self._engine.connect(), generation)
             if session.use != use:
                 session.set_up(use)
         except BaseException as error:
             if session:
                 session.close()
-            self._free.release()
-            raise self.lose(error) if isinstance(error, psycopg.Error | DBAPIError) else error from None
+            self._release(None)
+            if not (use.urgent and isinstance(error, ConfigError)):  # a proxy outlasts that as any other outage
+                if not isinstance(error, psycopg.Error | DBAPIError):
+                    raise
+                if not use.urgent and MISCONFIGURED.search(reason_of(error)):
+                    raise ConfigError(f"cannot use BILI_DATABASE_URL: {reason_of(error)}") from None
+            if session or not self._makes_do(began):
+                unavailable = self.lose(error, generation, began)
+                if not use.urgent:
+                    raise unavailable from None
+            return None
         return session
+
+    def _can_lend(self) -> bool:
+        is_crowded = self._lent and not self._idle and time.monotonic() < self._crowded_until
+        return not (self.failure or is_crowded) and self._lent < SIZE
+
+    def _makes_do(self, asked: float) -> bool:
+        """Whether to go on with the connections that are open, as a server that is out of them still serves those."""
+        with self._changed:
+            was_refused = time.monotonic() < asked + CONNECT_SECONDS
+            if makes_do := was_refused and bool(self._lent or self._idle):
+                self._crowded_until = time.monotonic() + CROWDED_SECONDS
+            return makes_do
 
     def _idle_session(self, use: Use) -> Session | None:
         """One that was last used alike, if there is one: the server plans each statement anew for another schema."""
-        with self._lock:
-            while self._idle:
-                session = next((idle for idle in reversed(self._idle) if idle.use == use), self._idle[0])
-                self._idle.remove(session)
-                if session.generation == self.generation and session.was_ended:
-                    self.generation += 1
-                if session.generation == self.generation and time.monotonic() < session.opened + LIFETIME_SECONDS:
-                    return session
-                session.close()
+        while self._idle:
+            session = next((idle for idle in reversed(self._idle) if idle.use == use), self._idle[0])
+            self._idle.remove(session)
+            if session.generation == self.generation and session.was_ended:
+                self.generation += 1
+            if session.generation == self.generation and time.monotonic() < session.opened + LIFETIME_SECONDS:
+                return session
+            session.close()
         return None
 
     def give_back(self, session: Session) -> None:
-        if session.driver.pgconn.transaction_status == TransactionStatus.IDLE:
-            with self._lock:
-                self._idle.append(session)
-        else:
+        if not (is_sound := session.driver.pgconn.transaction_status == TransactionStatus.IDLE):
             session.close()
-        self._free.release()
+        self._release(session if is_sound else None)
+
+    def _release(self, session: Session | None) -> None:
+        with self._changed:
+            self._lent -= 1
+            if session:
+                self._idle.append(session)
+            self._changed.notify()
 
     def close(self) -> None:
-        with self._lock:
+        with self._changed:
             while self._idle:
                 self._idle.pop().close()
 
-    def lose(self, error: Exception) -> ArchiveUnavailable:
-        """Take the server to be down, until a probe in the background gets through. Returns the error to raise."""
-        failure = _reason(error)
-        with self._lock:
-            self.generation += 1
-            if not self.failure:
+    def lose(self, error: BaseException, generation: int, asked: float) -> ArchiveUnavailable:
+        """Take the server to be down, until a probe in the background gets through. Returns the error to raise.
+
+        The connection was of this generation, and the server was `asked` at this time. An older one tells no news.
+        """
+        with self._changed:
+            if generation == self.generation and not self.failure:
+                self._hopeful_until = max(asked + RESTART_SECONDS, time.monotonic() + SECOND_LOOK_SECONDS)
+                self.failure, self.generation = reason_of(error), generation + 1
+                self.close()
                 threading.Thread(target=self._probe, name="database probe", daemon=True).start()
-            self.failure = failure
-        return ArchiveUnavailable(f"cannot reach the database {self.name}: {failure}")
+        return self._unreachable(reason_of(error))
+
+    def _unreachable(self, reason: str) -> ArchiveUnavailable:
+        return ArchiveUnavailable(f"cannot reach the database {self.name}: {reason}")
 
     def _probe(self) -> None:
         while True:
@@ -190,13 +235,15 @@ class Pool:
                 self._connect().close()
                 break
             time.sleep(PROBE_SECONDS)
-        with self._lock:
-            self.failure = ""
+        with self._changed:
+            self.failure, self._crowded_until = "", 0
+            self._changed.notify_all()
 
 
-def _reason(error: Exception) -> str:
+def reason_of(error: BaseException) -> str:
     """The driver's first line, without the address that it begins with."""
-    return str(getattr(error, "orig", error)).partition("\n")[0].rpartition("failed: ")[2].strip()
+    line = str(getattr(error, "orig", error)).partition("\n")[0]
+    return re.sub(r"^.*(?<!authentication) failed: |FATAL: +", "", line).strip() or "it does not answer"
 
 
 @cache

@@ -69,6 +69,9 @@ class SqliteDatabase(Database):
         """From the file's header, where every release of bili looks for it."""
         return pragmas.schema_version(self.rows)
 
+    def make_durable(self) -> None:
+        """There is no server to crash while the proxy goes on."""
+
     def check(self) -> None:
         if self.damaged:
             raise damage.DamagedArchive(self.path, self._inode)

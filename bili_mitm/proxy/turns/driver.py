@@ -19,6 +19,7 @@ from bili_mitm.archive.mcp_calls import Call
 from bili_mitm.daemon import records
 from bili_mitm.daemon.launch import Tally
 from bili_mitm.engine import compaction_trigger
+from bili_mitm.engine.continuity import Ended
 from bili_mitm.engine.events import (
     Accepted,
     Ask,
@@ -31,7 +32,6 @@ from bili_mitm.engine.events import (
     ReplyEnded,
     Send,
 )
-from bili_mitm.engine.fail_open import LastViews
 from bili_mitm.engine.runner import Runner
 from bili_mitm.engine.turn import failure
 from bili_mitm.proxy.launches import add_spending, report
@@ -59,10 +59,10 @@ class Driver:
     downstream: Downstream  # once it runs
 
     def __init__(
-        self, request: ModelRequest, runner: Runner, worker: Worker, tallies: Sequence[Tally], last_views: LastViews
+        self, request: ModelRequest, runner: Runner, worker: Worker, tallies: Sequence[Tally], ended: Ended
     ) -> None:
         self._request, self._runner, self._worker = request, runner, worker
-        self._tallies, self._last_views = tallies, last_views
+        self._tallies, self._ended = tallies, ended
         snapshot, caller = runner.turn.snapshot, request.caller
         self._wire, self._read = snapshot.wire, snapshot.request
         self.reply = self._wire.reply(frozenset())
@@ -245,7 +245,7 @@ class Driver:
 
     async def _note_calls(self, frames: bytes) -> None:
         if self._watch and (calls := self._watch.new_calls(frames)):
-            await self._before_others(self._worker.start(self._expect_calls, calls, self._watch.pid))
+            await self._before_others(self._worker.start_urgent(self._expect_calls, calls, self._watch.pid))
 
     def _expect_calls(self, calls: Sequence[Call], pid: int) -> None:
         try:
@@ -262,7 +262,7 @@ class Driver:
         """To be called before the client gets its last bytes."""
         if self._is_shared and not self._finished:
             self._finished = True
-            await self._before_others(self._worker.start(self._end, self._owed, asyncio.get_running_loop()))
+            await self._before_others(self._worker.start_urgent(self._end, self._owed, asyncio.get_running_loop()))
         self._finish()
 
     def _finish(self) -> None:
@@ -279,8 +279,7 @@ class Driver:
                 command = self.step(lambda: [Emitted(self._overstated)])
             if isinstance(command, Ask):
                 loop.call_soon_threadsafe(self._ask_in_background, command)
-            if self._runner.turn.sent:
-                self._last_views.note(self._runner.turn.sent)
+            self._ended(self.reply.complete)
             if not self._is_shared:  # or the next fold may well be another process's
                 self._runner.study()
         except Exception:
@@ -311,4 +310,4 @@ class Driver:
         tokens.clear()
 
     def _failed(self, task: str, error: Exception) -> None:
-        report(self._tallies, [failure(task, error)])
+        report(self._tallies, failure(task, error))

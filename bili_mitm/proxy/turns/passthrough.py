@@ -1,20 +1,24 @@
 """Reads the usage of the requests that pass untouched, from a copy of the reply. None of their text is stored."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from mitmproxy import http
 
 from bili_mitm.accounting.accounts import Account
+from bili_mitm.accounting.bookkeeper import NO_CONVERSATION, Bookkeeper, Holder
+from bili_mitm.archive import Archive
 from bili_mitm.conversations import titles
-from bili_mitm.engine.pipeline import Engine
+from bili_mitm.errors import is_outage
 from bili_mitm.proxy.transport import bodies
 from bili_mitm.proxy.transport.forwarding import ModelRequest
 from bili_mitm.wires.base import Purpose, Request, Wire
 from bili_mitm.wires.rawjson import MALFORMED
 from bili_mitm.wires.splitter import Splitter
 
-CONVERSATION = "passthrough"  # what `bili stats` lists all such requests under
 CLASSIFIED = b"<transcript>"  # opens what Claude Code's auto mode gives its classifier
+
+type Enter = Callable[[Archive, Bookkeeper], Account]
 
 
 @dataclass
@@ -37,10 +41,10 @@ class Observed:
     sent: Copy = field(default_factory=Copy)
     received: Copy = field(default_factory=Copy)
 
-    def enter(self, response: http.Response, engine: Engine) -> Account:
+    def enter(self, response: http.Response, archive: Archive, bookkeeper: Bookkeeper) -> Account:
         request = replace(self.request, body=bytes(self.sent.data))
         answer = bodies.decoded(bytes(self.received.data), response.headers.get("content-encoding", "").lower())
-        return enter(request, *request.read(Splitter()), answer, CONVERSATION, engine)
+        return enter(request, *request.read(Splitter()), answer, NO_CONVERSATION, archive, bookkeeper)
 
 
 @dataclass
@@ -53,18 +57,29 @@ class Untouched:
     body: bytes  # to send
     received: Copy = field(default_factory=Copy)
 
-    def enter(self, engine: Engine) -> Account:
-        conversation = self.request.caller.conversation or CONVERSATION
-        if titles.is_asked_for(self.read):
-            titles.note(engine.archive, self.wire, self.read, conversation, bytes(self.received.data))
-        return enter(self.request, self.wire, self.read, bytes(self.received.data), conversation, engine)
+    def enter(self, archive: Archive, bookkeeper: Bookkeeper) -> Account:
+        conversation, answer = self.request.caller.conversation or NO_CONVERSATION, bytes(self.received.data)
+        try:
+            if titles.is_asked_for(self.read):
+                titles.note(archive, self.wire, self.read, conversation, answer)
+        except Exception as error:
+            if not is_outage(error):  # in which the conversation keeps its first words as its title
+                raise
+        return enter(self.request, self.wire, self.read, answer, conversation, archive, bookkeeper)
 
 
 def enter(
-    request: ModelRequest, wire: Wire, read: Request, answer: bytes, conversation: str, engine: Engine
+    request: ModelRequest,
+    wire: Wire,
+    read: Request,
+    answer: bytes,
+    conversation: str,
+    archive: Archive,
+    bookkeeper: Bookkeeper,
 ) -> Account:
     """Put a reply's bill in the ledger. Returns the account, which says what was entered."""
-    account = Account(engine.archive, conversation, request.url, request.caller.config, read.cache_for_an_hour)
+    config = request.caller.config
+    account = Account(archive, Holder(conversation), request.url, config, read.cache_for_an_hour, bookkeeper)
     if read.purpose is Purpose.COUNT or not (read.items or read.continues):  # its reply is of another shape
         return account
     try:

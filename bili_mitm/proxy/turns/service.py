@@ -3,9 +3,11 @@
 import asyncio
 import json
 import logging
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,10 +16,10 @@ from urllib.parse import unquote
 from aiohttp import ClientError, web
 from mitmproxy import http
 from msgspec import DecodeError
+from sqlalchemy.exc import DBAPIError
 
-from bili_mitm import masking
+from bili_mitm import masking, paths
 from bili_mitm.accounting import quota, stats
-from bili_mitm.accounting.accounts import Account
 from bili_mitm.accounting.bills import Kind
 from bili_mitm.accounting.prices import provider_of
 from bili_mitm.archive import Archive
@@ -25,11 +27,15 @@ from bili_mitm.config import Config
 from bili_mitm.conversations import recall
 from bili_mitm.daemon.launch import Tally
 from bili_mitm.engine import events, fail_open
+from bili_mitm.engine.backlog import Backlog
+from bili_mitm.engine.continuity import Continuity
 from bili_mitm.engine.fail_open import LastViews
 from bili_mitm.engine.pipeline import Engine, Origin
+from bili_mitm.engine.runner import UNREACHABLE
 from bili_mitm.engine.turn import CANNOT_RUN
-from bili_mitm.errors import BiliError, cause
-from bili_mitm.models import catalog, clouds, counting
+from bili_mitm.errors import BiliError, across_restart, cause, is_outage
+from bili_mitm.location import Location, Schema
+from bili_mitm.models import clouds, counting
 from bili_mitm.proxy.access.excluded import PROJECT_HEADER
 from bili_mitm.proxy.launches import add_spending, report, report_once
 from bili_mitm.proxy.transport.bodies import TooLarge
@@ -37,7 +43,8 @@ from bili_mitm.proxy.transport.forwarding import ModelRequest, error_response, g
 from bili_mitm.proxy.transport.responder import Handler, Responder
 from bili_mitm.proxy.turns.driver import Driver
 from bili_mitm.proxy.turns.mcp_calls import McpCalls
-from bili_mitm.proxy.turns.passthrough import Observed, Untouched
+from bili_mitm.proxy.turns.outages import Outages, Recovery
+from bili_mitm.proxy.turns.passthrough import Enter, Observed, Untouched
 from bili_mitm.proxy.turns.worker import EngineSupervisor, Worker
 from bili_mitm.tools import mcp
 from bili_mitm.tools.scope import ToolError
@@ -46,12 +53,12 @@ from bili_mitm.wires.refusals import Reason, classify
 from bili_mitm.wires.splitter import Splitter
 
 log = logging.getLogger(__name__)
-INDEX_AFTER = 0.25  # seconds: indexing waits for the model to be at work
-INDEX_PAUSE = 0.01  # seconds between its slices, so that the worker is mostly free
+INDEX_PAUSE = 0.01  # seconds between slices of indexing, so that the worker is mostly free
 CATCH_UP_SECONDS = 2
 QUOTA_SECONDS = 1
 
-type Prepared = tuple[Driver, events.DriverCommand] | Untouched  # a turn and its first command, or neither
+# A turn with its first command and the seconds after which to index what it has stored, or none of them.
+type Prepared = tuple[Driver, events.DriverCommand, float] | Untouched
 
 
 def unnamed_model(url: str, name: str) -> str:
@@ -62,36 +69,61 @@ def unnamed_model(url: str, name: str) -> str:
 class Service:
     """One tenant's engine, behind the event loop."""
 
-    def __init__(self, data_dir: Path) -> None:
-        self.total = Tally()
+    def __init__(self, location: Location, total: Tally, count: counting.Counter, outages: Outages) -> None:
+        self.total = total
         self.background: set[asyncio.Task[None]] = set()  # the summary requests under way
-        self._data_dir = data_dir
-        self._worker, self._splitter = Worker(), Splitter()
-        count = counting.Counter()
-        count.load_in_background(data_dir)
-        catalog.load_in_background()
+        self._location, self._worker, self._splitter = location, Worker(), Splitter()
+        self._recovery = Recovery(outages, self._worker, self._catch_up_some, total)
+        self._backlog = Backlog(outages.room, self._recovery.wake)
+        self._continuity = Continuity(LastViews(), self._backlog, self._recovery.wake)
         self._news: list[str] = []  # of the archive, for whoever sends the next request
-        self._supervisor = EngineSupervisor(data_dir, count, self._worker, self._news.append)
-        self._last_views = LastViews()
-        # A branch's number means nothing in the archive that has replaced a damaged one.
+        doubt = self._backlog.bookkeeper.doubt
+        self._supervisor = EngineSupervisor(location, count, self._worker, self._news.append, doubt)
+        # A branch's number means nothing in the file that has replaced a damaged one.
         self._attached_in: dict[tuple[int, ...], Engine] = {}
+        self._answering = 0  # requests
         self._indexing: asyncio.Task[None] | None = None
         self._saving_quota: asyncio.TimerHandle | None = None
         self._worker.later(self._prepare)
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self._answering or self.background or self._recovery.task)
+
     def _prepare(self) -> None:
         """Open the archive, and load what project memory needs before a request waits for it."""
-        if self._supervisor.engine().archive.memory.is_on_anywhere() or recall.is_on_by_default():
-            masking.load_in_background()
+        with self._despite_outage():
+            if self._supervisor.engine().archive.memory.is_on_anywhere() or recall.is_on_by_default():
+                masking.load_in_background()
+
+    @contextmanager
+    def _despite_outage(self) -> Iterator[None]:
+        """An outage ends the work within, and is told of."""
+        try:
+            yield
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            self._recovery.wake(error)
+
+    def _catch_up_some(self) -> bool:
+        """Whether more may be left. An outage is over only when a write has gone through."""
+        engine = self._supervisor.engine()
+        if not self._backlog.length:
+            with engine.archive.writing():
+                pass
+        return self._backlog.catch_up_some(engine)
 
     def accept(self, request: ModelRequest) -> Handler:
         """The engine starts at once, while the request is still on its way to the handler."""
-        return partial(self._answer, request, self._worker.start(self._supervisor.run, partial(self._begin, request)))
+        prepared = self._worker.start_urgent(self._supervisor.run, partial(self._begin, request))
+        return partial(self._answer, request, prepared)
 
     async def _answer(self, request: ModelRequest, prepared: Future[Prepared], client: Responder) -> web.StreamResponse:
         tallies = (self.total, request.caller.tally)
         for tally in tallies:
             tally.requests += 1
+        self._answering += 1
         try:
             return await self._send(request, await asyncio.wrap_future(prepared), client)
         except Declined as declined:
@@ -108,10 +140,12 @@ class Service:
             log.error("cannot handle a request", exc_info=not isinstance(error, DecodeError | BiliError))
             problem = f"bili could not handle a request ({cause(error)}), and "
         finally:
+            self._answering -= 1
             report(tallies, [self._news.pop(0) for _ in range(len(self._news))])
         return await self._fail_open(request, client, lambda remedy: report(tallies, [problem + remedy]))
 
     async def _send(self, request: ModelRequest, prepared: Prepared, client: Responder) -> web.StreamResponse:
+        self._recovery.tell((self.total, request.caller.tally))
         if isinstance(prepared, Untouched):
             async with await request.send(prepared.body, {}) as upstream:
                 try:
@@ -119,9 +153,9 @@ class Service:
                 finally:  # a client may hang up as soon as it has the last event
                     if upstream.status == 200:
                         self._worker.start(self._enter, request, prepared.enter)
+        driver, command, index_delay = prepared
         if not self._indexing or self._indexing.done():
-            self._indexing = asyncio.create_task(self._index())
-        driver, command = prepared
+            self._indexing = asyncio.create_task(self._index(index_delay))
         return await driver.run(command, client, self.background)
 
     def _begin(self, request: ModelRequest, engine: Engine) -> Prepared:
@@ -129,21 +163,24 @@ class Service:
         request.caller.tally.subscription |= read.subscription
         caller = request.caller
         if read.purpose is Purpose.OTHER or not read.items:
-            completed = engine.completed(wire, read) if read.continues else None
+            completed = None
+            with self._despite_outage():
+                completed = across_restart(engine.completed, wire, read) if read.continues else None
             return Untouched(request, wire, read, request.encoded(completed))
-        attached = caller.attached if self._attached_in.setdefault(caller.attached, engine) is engine else ()
+        is_same = isinstance(self._location, Schema) or self._attached_in.setdefault(caller.attached, engine) is engine
+        attached = caller.attached if is_same else ()
         named = unquote(request.headers.get(PROJECT_HEADER, "")).encode(errors="replace").decode()
         project = named or caller.project or (wire.folder(read) if caller.agent else "")
         origin = Origin(request.url, request.headers, caller.config, caller.agent, project, attached, caller.window)
-        runner = engine.begin(wire, read, origin)
+        runner, ended = self._continuity.begin(engine, wire, read, origin)
         engine.archive.database.check()  # after damage the request begins again, and this turn's problems are void
         if clouds.is_unnamed(read.model, caller.config.compress_for(request.url, read.model), request.url):
             report_once((self.total, caller.tally), unnamed_model(request.url, read.model))
         if read.purpose is Purpose.TURN and not read.parent_session_id:
             caller.conversation = runner.branch.conversation if runner.branch else caller.conversation
             caller.tally.session = self.total.session = request.headers.get("x-acp-session") or read.session_id
-        driver = Driver(request, runner, self._worker, (self.total, caller.tally), self._last_views)
-        return driver, driver.encoded(runner.command)
+        driver = Driver(request, runner, self._worker, (self.total, caller.tally), ended)
+        return driver, driver.encoded(runner.command), engine.archive.index.delay
 
     async def _fail_open(
         self, request: ModelRequest, client: Responder, tell: Callable[[str], None]
@@ -158,7 +195,7 @@ class Service:
                 return None
             return request.encoded(body) if body else None
 
-        view = await self._worker.run(made, self._last_views.body_for)
+        view = await self._worker.run(made, self._continuity.last_views.body_for)
         tries = [(view, "sent the last view with the new messages")] if view else []
         tries.append((request.body, "sent it unchanged"))
         while True:
@@ -176,23 +213,29 @@ class Service:
                 tell(remedy)
                 return whole_like(upstream, error)
 
-    async def _index(self) -> None:
+    async def _index(self, delay: float) -> None:
         """A little at a time, so that requests get their turn in between. A search finishes what is left."""
 
         def index_some(engine: Engine) -> bool:
             # A deletion drops each shard that holds any of what it deletes, so it would undo this work again and again.
             return not engine.archive.space.holds_up_indexing() and engine.search.index_some()
 
-        await asyncio.sleep(INDEX_AFTER)
         try:
-            while await self._worker.run(lambda: index_some(self._supervisor.engine())):
-                await asyncio.sleep(INDEX_PAUSE)
+            with self._despite_outage():
+                await asyncio.sleep(delay)
+                while await asyncio.wrap_future(self._worker.start(lambda: index_some(self._supervisor.engine()))):
+                    await asyncio.sleep(INDEX_PAUSE)
         except Exception as error:
             log.error("cannot index the archive (%s)", cause(error))
 
     async def call_tool(self, name: str, arguments: dict[str, Any], meta: dict[str, Any]) -> dict[str, Any]:
+        def answer() -> dict[str, Any]:
+            return McpCalls(self._supervisor.engine()).answer(name, arguments, meta)
+
         try:
-            return await self._worker.run(lambda: McpCalls(self._supervisor.engine()).answer(name, arguments, meta))
+            with self._despite_outage():
+                return await self._worker.run(across_restart, answer)
+            return mcp.result(UNREACHABLE, error=True)
         except ToolError as error:
             return mcp.result(str(error), error=True)
         except Exception as error:
@@ -203,11 +246,11 @@ class Service:
     def observe(self, observed: Observed, response: http.Response) -> None:
         self._worker.start(self._enter, observed.request, partial(observed.enter, response))
 
-    def _enter(self, request: ModelRequest, enter: Callable[[Engine], Account]) -> None:
+    def _enter(self, request: ModelRequest, enter: Enter) -> None:
         """Count a request whose reply has passed untouched. Runs on the worker."""
         tallies = (self.total, request.caller.tally)
         try:
-            entered = enter(self._supervisor.engine()).entered
+            entered = enter(self._supervisor.engine().archive, self._backlog.bookkeeper).entered
         except Exception as error:
             # A side request shows among those with no usage recorded, and must not hide what its turn has to say.
             told = tallies if request.caller.config.passthrough else ()
@@ -230,13 +273,16 @@ class Service:
         if self._saving_quota:
             self._saving_quota.cancel()
             self._saving_quota = None
-            self._worker.later(quota.save, self._data_dir, self.total.quota)
+            if isinstance(self._location, Path):
+                self._worker.later(quota.save, self._location, self.total.quota)
+            elif not self._location.tenant:  # on PostgreSQL a token has no folder, and only the tally has its quota
+                self._worker.later(quota.save, paths.data_dir(), self.total.quota)
 
     async def spending(self, config: Config) -> dict[str, Any] | None:
         """None when the archive cannot be read. It has a thread of its own, so that no request waits for it."""
 
         def read() -> dict[str, Any]:
-            with Archive(self._data_dir) as archive:
+            with Archive(self._location, urgent=True) as archive:
                 return stats.read(archive, config).public()
 
         self._save_quota()
@@ -244,7 +290,8 @@ class Service:
             await self._worker.run(self._supervisor.engine)  # by then, every round that has ended is entered
             return await asyncio.to_thread(read)
         except Exception as error:
-            log.warning("cannot read what was spent (%s)", cause(error))
+            if not is_outage(error):
+                log.warning("cannot read what was spent (%s)", cause(error))
             return None
 
     async def catch_up(self, seconds: float = CATCH_UP_SECONDS) -> None:
@@ -252,11 +299,25 @@ class Service:
         self._save_quota()
         await asyncio.wait([asyncio.wrap_future(self._worker.start(lambda: None))], timeout=seconds)
 
+    async def settle(self) -> None:
+        """Wait until no summary request is under way or about to start, and the backlog is written."""
+        while True:
+            await asyncio.wrap_future(self._worker.start(lambda: None))
+            if not (tasks := {*self.background, *filter(None, [self._recovery.task])}):
+                return
+            await asyncio.wait(tasks)
+
     async def close(self) -> None:
-        if self._indexing:
-            self._indexing.cancel()
-        for task in self.background:
+        """It makes a last, short attempt at the backlog."""
+
+        def close() -> None:
+            deadline = time.monotonic() + CATCH_UP_SECONDS
+            with suppress(BiliError, DBAPIError):
+                while self._backlog.length and time.monotonic() < deadline:
+                    self._catch_up_some()
+            self._supervisor.close()
+
+        for task in filter(None, (self._indexing, self._recovery.task, *self.background)):
             task.cancel()
         self._save_quota()
-        self._worker.later(self._supervisor.close)
-        await self._worker.close()
+        await self._worker.run(close)

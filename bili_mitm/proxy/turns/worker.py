@@ -1,20 +1,23 @@
-"""The one thread on which the engine runs, so that it needs no locks and never holds up a stream.
+"""Runs a tenant's engine on one thread at a time, so that it needs no locks and never holds up a stream.
 
 Jobs begin in the order in which they were queued. A long one, such as a first sight, gives way to those behind it.
 """
 
 import asyncio
 import logging
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from bili_mitm.archive import Archive
 from bili_mitm.archive.database import WAIT_SECONDS
+from bili_mitm.archive.patience import Patience
 from bili_mitm.archive.sqlite.damage import DamagedArchive
+from bili_mitm.conversations.outlines import Outliner
 from bili_mitm.engine.pipeline import Engine
+from bili_mitm.location import Location
 from bili_mitm.models import counting
 
 log = logging.getLogger(__name__)
@@ -23,13 +26,16 @@ SLICE_SECONDS = 0.002  # of a long job, before it gives way
 LEAST_PAUSE, LONGEST_PAUSE = 0.004, 0.05  # seconds
 NEIGHBOUR_SECONDS = 2  # for so long after other work, more of it is expected
 MOST_INTERRUPTED = 4  # long jobs, each within the one before
+# A thread is only made when all others are at work. With fewer, tenants that wait for a lock could take them all.
+THREADS = ThreadPoolExecutor(512, thread_name_prefix="engine")
 
 
 class Worker:
-    """The thread, and its queue."""
+    """One tenant's queue of jobs. It has a thread only while there are any."""
 
     def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="engine")
+        self.patience = Patience()
+        self._has_thread, self._handover = False, threading.Lock()
         self._queue: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._put_off: list[Callable[[], None]] = []
         self._slice_began = self._last_interrupted = 0.0
@@ -64,8 +70,15 @@ class Worker:
         self._interrupted -= 1
         self._slice_began = time.monotonic()
 
+    def start_urgent[*A, T](self, work: Callable[[*A], T], *arguments: *A) -> Future[T]:
+        """Work that a client waits for. Neither it nor the jobs ahead of it wait for the database without bound."""
+        answered = self.patience.wait()
+        future = self.start(work, *arguments)
+        future.add_done_callback(answered)
+        return future
+
     async def run[*A, T](self, work: Callable[[*A], T], *arguments: *A) -> T:
-        return await asyncio.wrap_future(self.start(work, *arguments))
+        return await asyncio.wrap_future(self.start_urgent(work, *arguments))
 
     def later[*A](self, work: Callable[[*A], object], *arguments: *A) -> None:
         """Queue work that no one waits for. It still runs before any that is queued after it."""
@@ -84,11 +97,22 @@ class Worker:
             self._submit(self._put_off.pop(0))
 
     def _submit(self, job: Callable[[], None]) -> None:
-        self._queue.put(job)
-        self._thread.submit(self._run_next, 0)
+        with self._handover:
+            self._queue.put(job)
+            had_thread, self._has_thread = self._has_thread, True
+        if not had_thread:
+            THREADS.submit(self._run_all)
+
+    def _run_all(self) -> None:
+        while True:
+            with self._handover:
+                if self._queue.empty():
+                    self._has_thread = False
+                    return
+            self._run_next(0)
 
     def _run_next(self, wait: float) -> bool:
-        """False if there is no job, as when a long one has given way to it already."""
+        """False if there is no job."""
         try:
             job = self._queue.get(timeout=wait)
         except Empty:
@@ -97,16 +121,21 @@ class Worker:
         job()
         return True
 
-    async def close(self) -> None:
-        self._catch_up()
-        await asyncio.to_thread(self._thread.shutdown)
-
 
 class EngineSupervisor:
     """Keeps an engine on a sound archive for as long as the proxy runs. All of it runs on the worker."""
 
-    def __init__(self, folder: Path, count: counting.Counter, worker: Worker, tell: Callable[[str], None]) -> None:
-        self._folder, self._count, self._worker, self._tell = folder, count, worker, tell
+    def __init__(
+        self,
+        location: Location,
+        count: counting.Counter,
+        worker: Worker,
+        tell: Callable[[str], None],
+        doubt: Callable[[], None],
+    ) -> None:
+        """`doubt` is called when the archive may have lost what it had taken."""
+        self._location, self._worker, self._tell, self._doubt = location, worker, tell, doubt
+        self._outliner = Outliner(count)
         self._engine: Engine | None = None
         self._wait: float = WAIT_SECONDS
 
@@ -138,14 +167,15 @@ class EngineSupervisor:
         self._engine = None
 
     def _current(self) -> Engine | None:
-        if self._engine and self._engine.archive.database.moved():  # set aside by another proxy, or deleted
+        if self._engine and self._engine.archive.database.moved():  # set aside, deleted, or its server has restarted
             self.close()
+            self._doubt()
         if self._engine:
             self._engine.archive.database.check()
         return self._engine
 
     def _open(self) -> Engine:
         wait, self._wait = self._wait, 0
-        engine = Engine(Archive(self._folder, wait), self._count, self._worker.give_way)
-        self._wait = WAIT_SECONDS
-        return engine
+        archive = Archive(self._location, wait, urgent=True)
+        archive.database.patience, self._wait = self._worker.patience, WAIT_SECONDS
+        return Engine(archive, self._outliner.count, self._worker.give_way, self._outliner)

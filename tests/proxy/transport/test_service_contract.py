@@ -8,13 +8,12 @@ from tests.proxy.transport.running import Proxy
 STAND_IN = """
 from aiohttp import web
 from bili_mitm import paths
-from bili_mitm.daemon.launch import Tally
 from bili_mitm.proxy.transport import forwarding
 from bili_mitm.proxy.turns import services
 
 class Service:
-    def __init__(self, data_dir):
-        self.total = Tally()
+    def __init__(self, location, total, *_):
+        self.total = total
 
     def accept(self, request):
         return lambda client: self.answer(request, client)
