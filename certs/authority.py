@@ -35,7 +35,7 @@ class Authority:
         """The titles of the stores that it was last seen in, if any. Starting a proxy cannot wait to ask them."""
         return self.folder / "stores"
 
-    def is_sound(self) -> bool:
+    def is_sound(self, margin: float = RENEWAL_SECONDS) -> bool:
         """Both files load, belong together and are in date. `ssl` can tell without the slow import of cryptography."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
@@ -45,7 +45,7 @@ class Authority:
         except (OSError, ValueError):
             return False
         start, end = (ssl.cert_time_to_seconds(str(cert[edge])) for edge in ("notBefore", "notAfter"))
-        return start <= time.time() < end - RENEWAL_SECONDS
+        return start <= time.time() < end - margin
 
     def facts(self) -> "Facts":
         """Raises OSError or ValueError if the certificate is damaged."""
@@ -81,6 +81,20 @@ def ensure_ca(folder: Path, hosts: Sequence[str]) -> Authority:
     with _locked(folder):
         if not authority.is_sound():
             _replace(authority, _names(hosts))
+    return authority
+
+
+def ensure_shared_ca(folder: Path, hosts: Sequence[str]) -> Authority:
+    """The CA in this very folder, which may be read-only once it has one. Whatever is there is left as it is."""
+    from certs.signing import new_ca
+
+    authority = Authority(folder)
+    if not authority.cert_file.exists():
+        with _locked(folder):
+            if not authority.cert_file.exists() and not authority.key_file.exists():
+                cert, key = new_ca(_names(hosts))
+                write_private(authority.key_file, key)
+                write_private(authority.cert_file, cert)
     return authority
 
 

@@ -49,7 +49,10 @@ class Facts(NamedTuple):
 
 def facts_of(cert_pem: bytes) -> Facts:
     cert = x509.load_pem_x509_certificate(cert_pem)
-    permitted = cert.extensions.get_extension_for_class(x509.NameConstraints).value.permitted_subtrees or ()
+    try:
+        permitted = cert.extensions.get_extension_for_class(x509.NameConstraints).value.permitted_subtrees or ()
+    except x509.ExtensionNotFound as error:
+        raise ValueError("the CA is not limited to any hosts") from error
     return Facts(
         cert.subject.rfc4514_string().removeprefix("CN="),
         cert.fingerprint(hashes.SHA256()).hex(":").upper(),

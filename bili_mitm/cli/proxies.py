@@ -21,7 +21,10 @@ def status(*, as_json: bool = False) -> None:
         print("bili is not running. Launching an agent starts it, as `bili claude` does, and so does `bili start`.")
     for proxy in proxies:
         where = "background" if proxy.background else "foreground"
+        where += (f", {proxy.workers} workers" if proxy.workers > 1 else "") + (", TLS" if proxy.tls else "")
         print(f"bili {proxy.version} is running at {proxy.url} (pid {proxy.pid}, {where})")
+        if not proxy.same_database:
+            print("  its BILI_DATABASE_URL differs from this shell's, whose commands and launches use another archive")
         print(f"  in all: {outcome(proxy.total)}")
         for launch in proxy.launches:
             who = f"{launch.agent} in {launch.project} (pid {launch.pid})"

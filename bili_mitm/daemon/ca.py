@@ -32,6 +32,24 @@ def quiet_authority(hosts: Sequence[str]) -> "Authority":
     return _ensure(folder(), hosts)
 
 
+def shared_authority(place: Path, hosts: Sequence[str]) -> "Authority":
+    """The CA in a folder that the operator gives to several proxies. It is made if need be, and never replaced."""
+    import certs
+
+    anew = "Name an empty folder to make a new CA, and give that to every proxy and client."
+    try:
+        shared = certs.ensure_shared_ca(place, hosts)
+        if not shared.is_sound(margin=0):
+            raise BiliError(f"the CA in {place} is damaged or has expired, or its key.pem cannot be read. {anew}")
+        if lacking := shared.facts().lacks(hosts):
+            raise BiliError(f"the CA in {place} cannot sign for {', '.join(lacking)}. {anew}")
+    except OSError as error:
+        raise BiliError(f"cannot keep a CA in {place}: {error.strerror}.") from error
+    except ValueError as error:
+        raise BiliError(f"the CA in {place} is not one that bili has made. {anew}") from error
+    return shared
+
+
 def loopback_authority() -> "Authority":
     """The CA that proves the proxy's own port to be bili's. It is kept apart, so that no trust store ever gets it."""
     return _ensure(folder() / "loopback", [LOOPBACK])

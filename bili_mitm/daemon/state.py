@@ -3,7 +3,7 @@
 import msgspec
 
 from bili_mitm.daemon.launch import Tally
-from bili_mitm.daemon.records import Record
+from bili_mitm.daemon.records import Record, database_id
 
 PATIENCE_SECONDS = 5
 
@@ -23,11 +23,15 @@ class State(msgspec.Struct):
     background: bool
     total: Tally
     launches: list[Launched]
+    workers: int
+    tls: bool
+    same_database: bool  # as this command's
 
 
 def of(record: Record) -> State:
     total = msgspec.json.decode(record.call("GET", "/__bili/stats?spending=no", timeout=PATIENCE_SECONDS), type=Tally)
-    return State(record.url, record.pid, record.version, record.background, total, launches(record))
+    serving = record.workers, record.tls, record.database == database_id()
+    return State(record.url, record.pid, record.version, record.background, total, launches(record), *serving)
 
 
 def launches(record: Record) -> list[Launched]:

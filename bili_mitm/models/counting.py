@@ -12,10 +12,15 @@ from bili_mitm.items import estimate_tokens
 log = logging.getLogger(__name__)
 LONG = 12_000  # characters. An error in a shorter text is too small to matter before the provider corrects it.
 SAMPLE, SAMPLES = 250, 3  # characters; also keeps tiktoken from long runs of one character, on which it is slow
+LOADER = "vocabulary"  # the name of its thread
 
 
 def vocabulary_folder(data_dir: Path) -> Path:
     return Path(os.environ.get("TIKTOKEN_CACHE_DIR") or data_dir / "vocabulary")
+
+
+def is_loading() -> bool:
+    return any(thread.name == LOADER for thread in threading.enumerate())
 
 
 rough = estimate_tokens
@@ -30,7 +35,7 @@ class Counter:
     def load_in_background(self, data_dir: Path) -> None:
         if not os.environ.get("BILI_OFFLINE"):
             os.environ["TIKTOKEN_CACHE_DIR"] = str(vocabulary_folder(data_dir))
-            threading.Thread(target=self._load, name="vocabulary", daemon=True).start()
+            threading.Thread(target=self._load, name=LOADER, daemon=True).start()
 
     def _load(self) -> None:
         try:

@@ -77,7 +77,11 @@ class OwnAddress:
         A client that has a token, which no page but bili's own has, may know the proxy by any name.
         """
         host, origin = headers.get("host"), headers.get("origin")
-        is_same_origin = any_name and origin in (f"http://{host}", f"https://{host}")
+        names = filter(None, (host, headers.get("x-forwarded-host")))  # a load balancer may rewrite Host
+        is_same_origin = any_name and (
+            headers.get("sec-fetch-site") == "same-origin"
+            or any(origin in (f"http://{name}", f"https://{name}") for name in names)
+        )
         return (
             (host is not None and not any_name and not self.is_in(f"http://{host}"))
             or (origin is not None and not is_same_origin and not self.is_in(origin))

@@ -1,5 +1,6 @@
 """The proxy's log file, and the filter that keeps credentials out of it."""
 
+import asyncio
 import logging
 import os
 import re
@@ -12,6 +13,9 @@ from bili_mitm import paths
 FILE_BYTES, BACKUPS = 2 * 1024 * 1024, 2
 LINE, TIME = "%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"
 HEADING = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d [A-Z]+ ")  # what LINE puts before the message
+READ_BYTES = 64 * 1024
+
+_workers = logging.getLogger(f"{__name__}.workers")  # its messages are whole lines, with their headings
 
 # Libraries quote URLs, headers and raw bytes in their errors. Each pattern keeps its first group and hides the rest.
 CREDENTIALS = (
@@ -38,7 +42,7 @@ def redact(text: str) -> str:
 
 class _Redacting(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return redact(super().format(record))
+        return redact(record.getMessage() if record.name == _workers.name else super().format(record))
 
 
 class _PrivateFile(RotatingFileHandler):
@@ -54,6 +58,24 @@ def start(file: Path, *, to_stderr: bool) -> None:
     handlers: list[logging.Handler] = [_PrivateFile(file, maxBytes=FILE_BYTES, backupCount=BACKUPS, delay=True)]
     if to_stderr:
         handlers.append(logging.StreamHandler())
+    _log_to(handlers)
+
+
+def start_in_worker() -> None:
+    """Only the parent writes the file, since two processes cannot rotate one."""
+    _log_to([logging.StreamHandler()])
+
+
+async def copy_from_worker(output: asyncio.StreamReader) -> None:
+    """All that it prints, so also the traceback of a crash."""
+    begun = b""
+    while chunk := await output.read(READ_BYTES):
+        lines, _, begun = (begun + chunk).rpartition(b"\n")
+        if lines:
+            _workers.warning("%s", lines.decode(errors="replace"))
+
+
+def _log_to(handlers: list[logging.Handler]) -> None:
     for handler in handlers:
         handler.setFormatter(_Redacting(LINE, TIME))
     logging.basicConfig(level=logging.WARNING, handlers=handlers, force=True)

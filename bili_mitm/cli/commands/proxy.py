@@ -1,5 +1,6 @@
 """Commands that run the proxy, and show its state and settings."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -7,6 +8,11 @@ import typer
 from bili_mitm.cli.commands.options import ConfigFile, Domains, Host, Json, Passthrough, Port
 
 app = typer.Typer()
+
+Workers = Annotated[int | None, typer.Option(min=1, max=256, metavar="N", help="Serve with N processes. Default: 1.")]
+CertFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Serve TLS with this certificate chain (PEM).")]
+KeyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Its key, unless that is in the same file.")]
+CaDir = Annotated[Path | None, typer.Option(metavar="DIR", help="A CA for several proxies, made there if need be.")]
 
 
 @app.command()
@@ -16,10 +22,15 @@ def start(
     config: ConfigFile = None,
     passthrough: Passthrough = False,
     mitm_domain: Domains = None,
+    workers: Workers = None,
+    tls_cert: CertFile = None,
+    tls_key: KeyFile = None,
+    ca_dir: CaDir = None,
 ) -> None:
     """Run the proxy in the foreground.
 
     This is for clients that take a base URL. A launched agent gets a proxy by itself.
+    SIGTERM lets the replies under way finish first.
     """
     from msgspec import structs
 
@@ -30,7 +41,10 @@ def start(
     flags = {name: value for name, value in (("port", port), ("host", host)) if value is not None}
     settings = structs.replace(load(config), **flags)
     mitm = Mitm((*settings.mitm.domains, *(mitm_domain or ())))
-    settings = structs.replace(settings, mitm=mitm, passthrough=passthrough or settings.passthrough)
+    files = {"cert_file": tls_cert, "key_file": tls_key, "ca_dir": ca_dir}
+    given = {key: str(path) for key, path in files.items() if path}
+    gateway = structs.replace(settings.gateway, workers=workers or settings.gateway.workers, **given)
+    settings = structs.replace(settings, mitm=mitm, gateway=gateway, passthrough=passthrough or settings.passthrough)
     if not settings.passthrough:
         subscription.say_once()
     server.run(settings)

@@ -20,7 +20,15 @@ from certs.signing import Signer
 class Tls:
     """Stands in for mitmproxy's TlsConfig, which keeps its own CA on disk and one set of roots for all clients."""
 
-    def __init__(self, authority: Authority, network_of: Callable[[Client], Network]) -> None:
+    def __init__(
+        self,
+        authority: Authority,
+        network_of: Callable[[Client], Network],
+        operators: Callable[[], SSL.Context] | None,
+        has_plugins: Callable[[], bool],
+    ) -> None:
+        """`operators` gives the context with the operator's certificate for the port, if there is one."""
+        self._operators, self._has_plugins = operators, has_plugins
         self._authority = authority
         self._load_ca()
         self._network_of = network_of
@@ -31,18 +39,14 @@ class Tls:
         self._stock.load(loader)  # type: ignore[no-untyped-call]
 
     def tls_start_client(self, data: TlsData) -> None:
+        """Until a CONNECT has named a host, the client is asking for the proxy itself."""
         if address := data.context.server.address:
             self._reload_ca()
-            (cert, key), chain = self._signer.issue(x509.DNSName(address[0].lower())), self._chain
-        else:  # no CONNECT has named a host, so the client is asking for the proxy itself
-            (cert, key), chain = _signer_of(ca.loopback_authority()).issue(x509.DNSName(ca.LOOPBACK)), []
-        context = SSL.Context(SSL.TLS_SERVER_METHOD)
-        context.set_min_proto_version(SSL.TLS1_2_VERSION)
-        context.use_certificate(cert)
-        context.use_privatekey(key)
-        for link in chain:
-            context.add_extra_chain_cert(link)
-        context.set_alpn_select_callback(_choose_protocol)  # type: ignore[arg-type]
+            context = _context_for(address[0].lower(), self._signer, self._chain)
+        elif self._operators and not (data.conn.sni == ca.LOOPBACK and self._has_plugins()):
+            context = self._operators()
+        else:
+            context = _context_for(ca.LOOPBACK, _signer_of(ca.loopback_authority()), [])
         data.ssl_conn = SSL.Connection(context)
         data.ssl_conn.set_accept_state()
 
@@ -67,16 +71,24 @@ class Tls:
         self._stamp, self._signer = stamp, signer
 
 
+def _context_for(host: str, signer: Signer, chain: list[x509.Certificate]) -> SSL.Context:
+    cert, key = signer.issue(x509.DNSName(host))
+    context = SSL.Context(SSL.TLS_SERVER_METHOD)
+    context.set_min_proto_version(SSL.TLS1_2_VERSION)
+    context.use_certificate(cert)
+    context.use_privatekey(key)
+    for link in chain:
+        context.add_extra_chain_cert(link)
+    context.set_alpn_select_callback(_choose_protocol)  # type: ignore[arg-type]
+    return context
+
+
 def _signer_of(authority: Authority) -> Signer:
     return Signer(authority.cert_file.read_bytes(), authority.key_file.read_bytes())
 
 
 def _choose_protocol(_: SSL.Connection, offers: list[bytes]) -> object:
-    """HTTP/2 only for a client that speaks nothing else, such as gRPC.
-
-    On HTTP/2, mitmproxy takes a large body more slowly, opens a connection to the relay for each request, and lets
-    only five of them run at once.
-    """
+    """HTTP/2, on which mitmproxy takes a large body more slowly, only for a client that speaks nothing else."""
     return next((name for name in (b"http/1.1", b"h2") if name in offers), SSL.NO_OVERLAPPING_PROTOCOLS)
 
 
