@@ -7,10 +7,10 @@ from threading import Barrier
 
 import pytest
 
-from bili_mitm.archive import Archive
 from bili_mitm.export.document import document
 from bili_mitm.simulator import Reply
 from tests.clients import contents, fact
+from tests.postgres import archive_at
 from tests.scene import FOLDED, Scene, assert_views_only_grow, blocks_in, call, items_of, read
 
 
@@ -134,7 +134,7 @@ def test_the_last_answer_is_found_once_before_and_after_it_is_sent_back(scene):
 
     for _ in range(2):
         scene.bili.stats()  # which waits for the reply to be stored
-        with Archive(scene.bili.proxy.data) as archive:
+        with archive_at(scene.bili.proxy.data) as archive:
             head = archive.ledger.head(scene.client.headers["x-acp-session"])
             assert str(document(archive, head, full=True)).count(f"It is {word}.") == 2  # as text, and as JSON
             assert word in str(document(archive, head, full=False))

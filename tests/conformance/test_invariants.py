@@ -10,9 +10,9 @@ import re
 
 import pytest
 
-from bili_mitm.archive import Archive
 from bili_mitm.simulator import Call, Reply
 from tests.clients import contents
+from tests.postgres import archive_at
 from tests.scene import Scene, items_of
 
 pytestmark = pytest.mark.slow
@@ -110,7 +110,7 @@ def test_any_walk_keeps_requests_valid_views_growing_and_originals_whole(start_b
     walk.run()
 
     assert all("passed `modelContextLimit`" in problem for problem in scene.bili.stats()["problems"])
-    with Archive(scene.bili.proxy.data) as archive:
+    with archive_at(scene.bili.proxy.data) as archive:
         for session, items in walk.sent.items():
             lineages = map(archive.store.lineage, archive.store.of_session(session))
             rows = {row.original for lineage in lineages for row in archive.store.between(lineage, 0, 10**9)}

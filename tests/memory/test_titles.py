@@ -5,12 +5,12 @@ import json
 import httpx
 import pytest
 
-from bili_mitm.archive import Archive
 from bili_mitm.conversations import titles
 from bili_mitm.simulator import Reply
 from bili_mitm.wires import WIRES
 from tests.clients import Anthropic
 from tests.memory.test_recall import started
+from tests.postgres import archive_at
 from tests.scene import Scene
 
 SCHEMA = {"type": "json_schema", "schema": {"type": "object", "properties": {"title": {"type": "string"}}}}
@@ -29,7 +29,7 @@ def test_claude_codes_title_request_passes_unchanged_and_names_its_session(share
     assert "Fix the login test" in answer.text and scene.last.body == body
     scene.ask("Go on.")
 
-    with Archive(shared_bili.proxy.data) as archive:
+    with archive_at(shared_bili.proxy.data) as archive:
         assert (
             archive.store.about(archive.store.conversation_of(archive.ledger.head("titled"))).title
             == "Fix the login test"
