@@ -14,6 +14,7 @@ MASK = "[masked]"
 WINDOW, OVERLAP = 1024, 256  # characters; a credential is recognised by its first 256
 LONGEST = 8200  # characters of a credential, such as a private key
 NEAR = 120  # how far from the word that names it a password is looked for
+LONG_OPENINGS = ("BEGIN ", "Cookie", "cookie")  # of credentials that can have spaces within them
 NAMING_WORD = re.compile(r"key|pw|pass|token|secret|contrase|xox|http|bearer|authorization", re.I)
 TOKEN_REST = re.compile(r"(?:[\w+/=~-]|\.(?=\w))*+", re.A)
 DELIMITERS = ' \t\r\n=:"'
@@ -27,6 +28,8 @@ MORE_TOKENS = re.compile(
     re.A,
 )
 URL_PASSWORD = re.compile(r"://:([^\s@/$<{]+)@")  # with no user name, as for Redis
+# All the pairs of a Cookie or Set-Cookie header, whose names do not tell which is the session's.
+COOKIES = re.compile(r"""[Cc]ookie\\?["']?: \\?["']?([\w.-]{1,80}=(?![$<{])[^\s"'\\]++(?:(?<=;) [^\s"'\\]++)*+)""")
 PRIVATE_KEY = re.compile(r"BEGIN ENCRYPTED PRIVATE KEY")
 
 type Span = tuple[int, int]
@@ -47,8 +50,8 @@ def excerpt(whole: str, span: range) -> str:
     """A part of a text, masked even where it holds only a piece of a credential."""
     earliest, first = max(0, span.start - LONGEST), max(0, span.start - NEAR)
     first = max(earliest, *(whole.rfind(space, earliest, first) for space in " \n"))  # not within a long token
-    if (key := whole.rfind("BEGIN ", earliest, first + len("BEGIN "))) >= 0:
-        first = min(first, key)
+    openings = [whole.rfind(opening, earliest, first + len(opening)) for opening in LONG_OPENINGS]
+    first = min([first, *(at for at in openings if at >= 0)])
     text, shown, last = whole[first : span.stop + OVERLAP], span.start - first, span.stop - first
     pieces, end = list[str](), 0
     for start, stop in sorted(_credentials(text)):
@@ -70,6 +73,7 @@ def _credentials(text: str) -> Iterator[Span]:
     for start in range(0, len(text), WINDOW - OVERLAP):
         for pattern in patterns.tokens:
             yield from map(_value, pattern.finditer(text, start, start + WINDOW))
+    yield from (found.span(1) for found in COOKIES.finditer(text))
     for pattern in patterns.private_keys:
         end = 0
         while found := pattern.search(text, end):

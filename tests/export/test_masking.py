@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from bili_mitm.masking import MASK, WINDOW, mask
+from bili_mitm.masking import MASK, WINDOW, excerpt, mask
 
 
 def noise(length, letters=string.ascii_letters + string.digits):
@@ -61,9 +61,20 @@ def test_all_lines_of_a_private_key_are_masked(ending):
         assert noise(64)[:8] not in mask(text) and "That was the key." in mask(text)
 
 
+@pytest.mark.parametrize(
+    "text", ["> Cookie: {}\r\n> Accept: */*", "curl -H 'cookie: {}' localhost", '{{"Set-Cookie": "{}", "a": 1}}']
+)
+def test_every_cookie_of_a_header_is_masked(text):
+    whole = text.format("; ".join(f"name{n}={noise(40 + n)}" for n in range(30)))
+
+    assert mask(whole) == text.format(MASK)
+    assert excerpt(whole, range(900, 1000)) == MASK
+
+
 def test_ordinary_code_is_left_alone():
     text = (
         "def login(password: str, max_tokens=10000000):\n    token = sha256(password).hexdigest()\n"
+        "cookie: str = ''  # sent as Cookie: id=$ID\n"
         "API_KEY=$API_KEY curl https://8.8.8.8:443/task-0123456789abcdef0123456789abcdef01234567\n"
     )
     assert mask(text) == text
