@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
-from math import inf
 from typing import Any
 
 import psycopg
@@ -28,7 +27,6 @@ from bili_mitm.errors import ArchiveError, ArchiveUnavailable
 from bili_mitm.location import Schema
 
 GRACE_SECONDS = 1  # for the server to say that a lock was not had in time
-LOOK_SECONDS = 0.1  # how often a wait for a connection asks whether to give up
 BRIEF_LOCK_WAIT = "SET LOCAL lock_timeout = '5ms'; "
 DURABLY = "SET LOCAL synchronous_commit TO DEFAULT; "
 LOCKED, READ_ONLY = "55P03", "25006"
@@ -129,7 +127,7 @@ class PostgresDatabase(Database):
     def call[T](self, work: Callable[[Session], T]) -> T:
         """Do some work on a connection. Raises DBAPIError or ArchiveUnavailable."""
         if self._session:
-            self._check_patience()
+            self.pool.check_patience(self.patience)
             return self._call_on(self._session, work)
         session = self._take()
         try:
@@ -163,25 +161,10 @@ class PostgresDatabase(Database):
             return ArchiveUnavailable(f"the database {self.pool.name} is read-only")
         return ArchiveUnavailable(f"the database {self.pool.name} has refused a statement: {reason_of(error)}")
 
-    def _check_patience(self) -> None:
-        if self.patience.is_spent:
-            failure = self.pool.failure
-            raise ArchiveUnavailable(f"cannot reach the database {self.pool.name}: {failure or 'it is too slow'}")
-
     def _take(self) -> Session:
         if self._generation is None:
             self._open()
-        began = idle_time()
-        while True:
-            self._check_patience()
-            since = idle_time()
-            try:
-                if session := self.pool.take(self._use, LOOK_SECONDS):
-                    return session
-            finally:
-                self.patience.spend(since)
-            if not self.pool.failure and idle_time() - began > (self._use.answer_seconds or inf):
-                raise ArchiveUnavailable(f"all connections to the database {self.pool.name} are busy")
+        return self.pool.take(self._use, self.patience)
 
     @contextmanager
     def session(self) -> Iterator[Session]:

@@ -10,6 +10,7 @@ import threading
 import time
 from contextlib import suppress
 from functools import cache
+from math import inf
 from typing import Any, NamedTuple
 
 import psycopg
@@ -20,12 +21,14 @@ from sqlalchemy import Connection, create_engine
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.pool import NullPool
 
+from bili_mitm.archive.patience import Patience, idle_time
 from bili_mitm.archive.postgres.statements import ADAPTERS
 from bili_mitm.errors import ArchiveUnavailable, ConfigError
 
 SIZE = 8
 CONNECT_SECONDS = 2
 PROBE_SECONDS = 0.1
+LOOK_SECONDS = 0.1  # how often a wait for a connection asks whether to give up
 RESTART_SECONDS = 3  # for so long after the server's last sign of life, work for a request waits for its return
 SECOND_LOOK_SECONDS = 0.3  # and at least so long, since one lost connection may say nothing of the server
 CROWDED_SECONDS = 5  # after the server has refused one more connection, the pool makes do with those that it has
@@ -143,11 +146,28 @@ class Pool:
         if (failure := self.failure) and time.monotonic() >= self._hopeful_until:
             raise self._unreachable(failure)
 
-    def take(self, use: Use, seconds: float) -> Session | None:
-        """None if no connection was to be had in this time. Raises ArchiveUnavailable or ConfigError."""
+    def check_patience(self, patience: Patience) -> None:
+        if patience.is_spent:
+            raise self._unreachable(self.failure or "it is too slow")
+
+    def take(self, use: Use, patience: Patience | None = None) -> Session:
+        """Raises ArchiveUnavailable, or ConfigError unless the use is urgent."""
+        began, patience = idle_time(), patience or Patience()
+        while True:
+            self.check_patience(patience)
+            since = idle_time()
+            try:
+                if session := self._try_to_take(use):
+                    return session
+            finally:
+                patience.spend(since)
+            if not self.failure and idle_time() - began > (use.answer_seconds or inf):
+                raise ArchiveUnavailable(f"all connections to the database {self.name} are busy")
+
+    def _try_to_take(self, use: Use) -> Session | None:
         with self._changed:
             self.check()
-            if not self._changed.wait_for(self._can_lend, seconds):
+            if not self._changed.wait_for(self._can_lend, LOOK_SECONDS):
                 return None
             self._lent += 1
             session, generation = self._idle_session(use), self.generation
