@@ -28,6 +28,11 @@ Text = types.Text().with_variant(types.Text(collation="C"), "postgresql")  # ord
 Json = types.JSON(none_as_null=True).with_variant(_JsonText(), "postgresql")
 
 
+def kind_of(column: ColumnElement[Any]) -> type:
+    """The type of the values that the drivers give for a column."""
+    return str if isinstance(column.type, types.JSON) else column.type.python_type
+
+
 class _List(types.UserDefinedType[list[Any]]):
     cache_ok = True
 

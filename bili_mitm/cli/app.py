@@ -8,6 +8,7 @@ from bili_mitm.cli import print_version
 from bili_mitm.cli.commands import (
     completions,
     conversations,
+    db,
     evidence,
     help,
     memory,
@@ -25,7 +26,7 @@ PANELS = {
     "Agents": [*AGENTS, "run"],
     "Conversations": ["ui", "sessions", "search", "memory", "show", "export", "import", "compact", "forget", "prune"],
     "Savings and proof": ["demo", "stats", "replay", "canary"],
-    "The proxy": ["status", "statusline", "start", "stop", "config", "token"],
+    "The proxy": ["status", "statusline", "start", "stop", "config", "token", "db"],
     "Set-up": ["plugin", "service", "env", "ca", "completion", "uninstall"],
     "When something is off": ["doctor", "logs"],
 }
@@ -68,6 +69,7 @@ app = typer.Typer(
 for group in (proxy, conversations, memory, page, evidence, trust, plugins, support):
     app.add_typer(group.app)
 app.add_typer(tokens.app, name="token")
+app.add_typer(db.app, name="db")
 
 
 def misplaced(context: typer.Context) -> None:

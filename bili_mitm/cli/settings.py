@@ -7,6 +7,8 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from bili_mitm import config
 from bili_mitm.cli import terminal
 from bili_mitm.config import Compress, Config
@@ -82,6 +84,7 @@ def proxy_rows(loaded: config.Loaded, flags: Mapping[str, object]) -> Iterator[R
         "exclude": settings.exclude,
         "retention.maxAgeDays": settings.retention.max_age_days,
         "retention.maxBytes": settings.retention.max_bytes,
+        **{f"gateway.{key}": value for key, value in msgspec.to_builtins(settings.gateway).items()},
     }
     for key, value in values.items():
         if flags.get(key) is None:

@@ -18,6 +18,7 @@ ODD = "héron \x9b2J \u202e"
 ACTING = {
     *(*AGENTS, "run", "start", "stop", "import", "compact", "forget", "prune", "token add", "token revoke"),
     *("ca install", "ca uninstall", "ca rotate", "plugin install", "plugin remove", "service install"),
+    *("db copy", "db rewrite"),
     *("service remove", "uninstall", "ca path", "completion", "statusline", "export"),  # the last has --format json
 }
 REPORTING = sorted(leaves().keys() - ACTING)

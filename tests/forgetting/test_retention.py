@@ -16,8 +16,8 @@ from tests.scene import Bili
 DAY = 86400
 
 
-def converse(archive, days_ago, size=100):
-    raw = json.dumps({"role": "user", "content": os.urandom(size).hex()}).encode()
+def converse(archive, days_ago, size=100, text=""):
+    raw = json.dumps({"role": "user", "content": text or os.urandom(size).hex()}).encode()
     with archive.writing():
         moment = archive.store.now()._replace(time=time.time() - days_ago * DAY)
         name = archive.store.add_conversation(About("chat", "", "", "", "", "A private title"))

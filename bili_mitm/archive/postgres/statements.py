@@ -56,9 +56,14 @@ def _extreme(element: greatest | least, compiler: SQLCompiler, **options: Any) -
     return f"{element.name}({compiler.process(element.clauses, **options)})"
 
 
+def escaped(text: str) -> str:
+    """As it is stored."""
+    return text.replace(_ESCAPE, f"{_ESCAPE}1").replace("\0", f"{_ESCAPE}0")
+
+
 class _TextDumper(Dumper):
     def dump(self, obj: str) -> bytes:
-        return obj.replace(_ESCAPE, f"{_ESCAPE}1").replace("\0", f"{_ESCAPE}0").encode()
+        return escaped(obj).encode()
 
 
 class _ListDumper(ListDumper):
