@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from bili_mitm import paths
 from bili_mitm.access_tokens.token import Token
 from bili_mitm.archive import Archive
 from bili_mitm.errors import BiliError
@@ -12,7 +13,7 @@ HASH_FILE = "token.sha256"
 
 class TokenFiles:
     def __init__(self, data_dir: Path) -> None:
-        self.folder = data_dir / "tokens"
+        self.folder = paths.tokens_dir(data_dir)
 
     def all(self) -> list[Token]:
         names = sorted(folder.name for folder in self.folder.glob("*/"))

@@ -3,7 +3,7 @@
 import time
 
 from bili_mitm.access_tokens.token import REVOKE_SECONDS, Token
-from bili_mitm.archive import Archive
+from bili_mitm.archive import Archive, tenants
 from bili_mitm.archive.database import Database
 from bili_mitm.errors import BiliError
 from bili_mitm.location import Schema, database_url
@@ -19,8 +19,7 @@ class TokenTable:
     def add(self, token: Token) -> None:
         location = Schema(database_url(), token.name)
         with self._database.waiting(), self._database.writing():  # the name stays free if its archive cannot be made
-            has_archive = self._database.rows("SELECT 1 FROM pg_tables WHERE schemaname = ? LIMIT 1", (location.name,))
-            if has_archive or not self._insert(token):
+            if tenants.has_archive(location) or not self._insert(token):
                 raise BiliError(
                     f"the name {token.name} is taken, and a new token must not see its conversations. "
                     "Choose another name."

@@ -5,13 +5,17 @@ import os
 import sys
 import webbrowser
 
-from bili_mitm import config, paths
+from bili_mitm import config
 from bili_mitm.cli import terminal
 from bili_mitm.config.hosts import opened_hosts
 from bili_mitm.daemon.lease import running_proxy
+from bili_mitm.errors import BiliError
+from bili_mitm.location import chosen_tenant
 
 
 def run(named: str | None, *, link_only: bool, as_json: bool) -> None:
+    if chosen_tenant():
+        raise BiliError("the page of a token opens with that token, at /__bili/. For your own, unset BILI_TENANT.")
     place = f"/c/{_conversation(named)}" if named else "/"
     settings = config.load()
     proxy = running_proxy(settings.port, opened_hosts(settings.mitm.domains))  # the open page keeps it from going idle
@@ -30,9 +34,9 @@ def run(named: str | None, *, link_only: bool, as_json: bool) -> None:
 
 
 def _conversation(named: str) -> str:
-    from bili_mitm.archive import Archive  # slow to load, and most calls name none
+    from bili_mitm.cli.opening import open_archive  # slow to load, and most calls name none
 
-    with Archive(paths.data_dir()) as archive:
+    with open_archive() as archive:
         return str(archive.store.branch(archive.ledger.head(named)).conversation)
 
 

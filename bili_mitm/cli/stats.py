@@ -1,11 +1,11 @@
 """`bili stats`."""
 
-from bili_mitm import config, paths
+from bili_mitm import config
 from bili_mitm.accounting import figures, stats
 from bili_mitm.accounting.bills import Line
-from bili_mitm.archive import Archive
 from bili_mitm.archive.selection import Selection
 from bili_mitm.cli import tables
+from bili_mitm.cli.opening import open_archive
 from bili_mitm.cli.terminal import count, print_json, tokens
 
 COLUMNS = ("requests", "input", "cached", "output", "bill", "alone*", "estimate*")
@@ -19,7 +19,7 @@ QUOTA = "A quota is the whole account's, as the provider last reported it. What 
 
 
 def run(days: int, conversations: int, selection: Selection, *, as_json: bool) -> None:
-    with Archive(paths.data_dir()) as archive:
+    with open_archive() as archive:
         found = stats.read(archive, config.load(), days, conversations, selection)
         titles = {} if as_json else archive.ledger.titles(list(found.conversations))
     if as_json:

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from bili_mitm import access_tokens, config
+from bili_mitm import access_tokens, config, paths
 from bili_mitm.access_tokens.token import Token
 from bili_mitm.accounting import figures, stats
 from bili_mitm.accounting.bills import Bill, Line
-from bili_mitm.archive import Archive
+from bili_mitm.archive import Archive, tenants
 from bili_mitm.archive.selection import Selection
 from bili_mitm.archive.spending import Total
 from bili_mitm.cli import tables
 from bili_mitm.cli.stats import COLUMNS, ESTIMATE, SPARE, cells
 from bili_mitm.cli.terminal import print_json
 from bili_mitm.errors import ArchiveError, ArchiveUnavailable
-from bili_mitm.location import locate
+from bili_mitm.location import database_url
 
 SPENT = '"spent" is the bill, and the side requests and classifier calls that bili passes on untouched.'
 
@@ -36,14 +36,15 @@ def run(selection: Selection, *, as_json: bool) -> None:
 
 def _totals(tokens: Sequence[Token], selection: Selection, problems: dict[str, str]) -> Iterator[Total]:
     """Each under its token's name. One archive that cannot be read does not hide the others."""
-    for token in tokens:
+    archives = tenants.in_database(url) if (url := database_url()) else tenants.in_folder(paths.data_dir())
+    for name in (token.name for token in tokens if token.name in archives):
         try:
-            with Archive(locate(token.name)) as archive:
-                yield from (total._replace(key=token.name) for total in archive.spending.totals(selection=selection))
+            with Archive(archives[name]) as archive:
+                yield from (total._replace(key=name) for total in archive.spending.totals(selection=selection))
         except ArchiveUnavailable:
             raise
         except ArchiveError as error:
-            problems[token.name] = str(error)
+            problems[name] = str(error)
 
 
 def _spent(line: Line) -> Bill:
