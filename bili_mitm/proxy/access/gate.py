@@ -98,13 +98,20 @@ class Gate:
         if self._is_blind:  # a mitmproxy of the user's may listen beyond loopback too
             return ipaddress.ip_address(client.peername[0]).is_loopback
         if self._own.is_loopback and client not in self._is_user:
-            try:
-                has_tokens = await self._holders.any_made()
-            except CannotTell:
-                has_tokens = True
-            ends = client.peername[:2], client.sockname[:2]
+            ends, has_tokens = (client.peername[:2], client.sockname[:2]), await self._may_have_tokens()
             self._is_user[client] = await asyncio.to_thread(self._peers.is_user, *ends, unless_proxy=has_tokens)
         return self._is_user.get(client, False)
+
+    async def takes_plugin(self, client: Client) -> bool:
+        """Whether a plugin's label counts on this connection. A stranger's must not make the proxy start a launch."""
+        may_enter = self._trusts_loopback or self._background or not await self._may_have_tokens()
+        return may_enter and await self.is_user(client)
+
+    async def _may_have_tokens(self) -> bool:
+        try:
+            return await self._holders.any_made()
+        except CannotTell:
+            return True
 
     async def _needs_no_token(self, flow: http.HTTPFlow, label: str, *, is_own: bool) -> bool:
         request = flow.request

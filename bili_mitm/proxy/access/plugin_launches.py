@@ -19,6 +19,7 @@ from bili_mitm.errors import BiliError, ConfigError
 from bili_mitm.plugins import runs
 from bili_mitm.proxy.access.callers import password_in
 from bili_mitm.proxy.access.excluded import PROJECT_HEADER
+from bili_mitm.proxy.access.gate import Gate
 from bili_mitm.proxy.access.peers import Peers
 from bili_mitm.proxy.addresses import label_in
 from bili_mitm.proxy.launches import Launches
@@ -35,7 +36,8 @@ class Found(NamedTuple):
 class PluginLaunches:
     """An addon. It puts a launch's id in place of the plugin's label, so all that follows is as for a launcher."""
 
-    def __init__(self, launches: Launches) -> None:
+    def __init__(self, launches: Launches, gate: Gate) -> None:
+        self._gate = gate
         self._launches = launches
         self._peers = Peers()
         self._found: WeakKeyDictionary[Client, Found] = WeakKeyDictionary()
@@ -45,6 +47,8 @@ class PluginLaunches:
         in_path, password = label_in(request.path), password_in(request.headers.get("Proxy-Authorization", ""))
         label = in_path or password
         if not label.startswith(LABEL) or (name := label.removeprefix(LABEL)) not in PLUGINS:
+            return
+        if not await self._gate.takes_plugin(client):
             return
         if client not in self._found:
             try:

@@ -69,7 +69,7 @@ class Instance:
                 Tls(setup.authority, bili.network_of, certificate and certificate.context, launches.are_expected),
                 self.traffic,
                 self._routes,
-                PluginLaunches(launches),
+                PluginLaunches(launches, gate),
                 *([RestartGrace(launches)] if resumes else []),
                 bili,
                 self._meter,
