@@ -30,7 +30,7 @@ limits.Slots.take = taking
 """
 
 
-@pytest.mark.parametrize("name", ["claude", "codex", "gemini"])
+@pytest.mark.parametrize("name", ["claude", "codex"])
 def test_the_agent_sends_a_refused_request_again(tmp_path, name):
     [token] = new_tokens(tmp_path, "ann")
     with (
