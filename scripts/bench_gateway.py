@@ -23,12 +23,13 @@ from bench.gateways import LITELLM_VERSION, Database, cpu_seconds, fetch, reside
 from bench.traffic import BYTES_A_TOKEN, TOKENS_A_STEP, Agent, Balancer, Provider
 
 from bili_mitm.accounting.bills import Kind
+from bili_mitm.archive.postgres.fulltext import PostgresFullText
 from bili_mitm.proxy.transport.tuning import tune
 from tests import postgres
 
 SMALLEST, LARGEST = 50_000, 100_000  # tokens
 QUICK = {"conversations": 20, "tokens": 4, "steps": 12, "moderate": 20}
-IDLE_SECONDS, IDLE_SHARE = 3, 0.03  # longer than indexing waits, and of one core
+IDLE_SECONDS, IDLE_SHARE = 2, 0.05  # of one core
 CORES_FOR_TWO = 5  # the workers, PostgreSQL, the agents and the provider
 INSTALL = f"python -m venv ~/litellm && ~/litellm/bin/pip install 'litellm[proxy]=={LITELLM_VERSION}'"
 
@@ -63,7 +64,8 @@ class Run:
     async def measure(self):
         args = self._args
         async with aclosing(Balancer(max(args.conversations, args.tokens) * 5 // 4 + 2)) as self._balancer:
-            await self._phase(self._together(self.warming, 2))
+            await self._together(self.warming, 2)
+            await self._settle()
             self.sizes.clear()
             self.first = await self._phase(self._together(self.agents, 1))
             with self._database.sampled() if self._database else nullcontext() as self.samples:
@@ -109,6 +111,7 @@ class Run:
 
     async def _settle(self):
         """Until the digests have come and the index has caught up."""
+        await asyncio.sleep(PostgresFullText.delay if self._database else 0)
         while True:
             before = sum(self._cpu())
             await asyncio.sleep(IDLE_SECONDS)
