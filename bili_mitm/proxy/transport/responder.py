@@ -5,6 +5,7 @@ has no socket. mitmproxy's HTTP layer sends the request there, and takes the res
 server: it runs the hooks, frames them for the client's protocol and encrypts them.
 """
 
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -60,9 +61,8 @@ class Responder:
             fields.append(("Transfer-Encoding", "chunked"))
         if not request.is_http2 and http1.connection_close(request.http_version, request.headers):  # type: ignore[no-untyped-call]
             fields.append(("Connection", "close"))
-        head = http.Response.make(response.status)
-        head.headers = http.Headers((_raw(name), _raw(value)) for name, value in fields)
-        head.data.reason, head.data.content = _raw(response.reason), None
+        raw = tuple((_raw(name), _raw(value)) for name, value in fields)
+        head = http.Response(b"HTTP/1.1", response.status, _raw(response.reason), raw, None, None, time.time(), None)
         self.has_begun = True
         await self._send(ResponseHeaders(self._stream_id, head))
 
