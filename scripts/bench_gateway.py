@@ -133,9 +133,9 @@ def run_bili(args, folder, workers):
         database = Database(server, tenants)
         with gateways.bili(folder, provider, database.url, tenants, workers) as gateway:
             run = asyncio.run(Run(args, gateway, database).measure())
-        run.counts = fetch(f"{provider}/counts")
-        run.counts["folds"] = database.total(figure("count(*) FROM samples WHERE block > 0"))
-        run.faults = list(faults(run, database, gateway.output.read_text()))
+        log = gateway.output.read_text()
+        run.counts = fetch(f"{provider}/counts") | {"folds": log.count(": folded to ")}
+        run.faults = list(faults(run, database, log))
     return run
 
 
@@ -152,8 +152,8 @@ def faults(run, database, log):
         ("requests in the ledger", steps, database.total(figure(f"{ledger} {Kind.AGENT}"))),
         ("digests in the ledger", run.counts["digests"], database.total(figure(f"{ledger} {Kind.OWN}"))),
         ("conversations", len(agents), database.total(figure("count(*) FROM conversations"))),
-        # An agent has yet to send its last item.
-        ("messages", sum(len(agent.items) - 1 for agent in agents), database.total(figure("count(*) FROM entries"))),
+        # The system prompt is no entry, and an agent has yet to send its last item.
+        ("messages", sum(len(agent.items) - 2 for agent in agents), database.total(figure("count(*) FROM entries"))),
     ):
         if found != expected:
             yield f"{found} {what}, and not {expected}"

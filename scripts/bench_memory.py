@@ -106,7 +106,9 @@ def at_scale(transcripts, exam, conversations):
     with engine() as stored:
         importer, size, seconds, facts = Importer(stored.archive, ()), 0, 0.0, []
         for number, messages in zip(range(1, conversations + 1), pieces(transcripts), strict=False):
-            path = as_log(messages, stored.archive.path.with_name(f"{number}.jsonl"), 86400 * (10_000 + number))
+            path = as_log(
+                messages, stored.archive.database.path.with_name(f"{number}.jsonl"), 86400 * (10_000 + number)
+            )
             started = time.process_time()
             importer.add(path, logs.read(path, {}), {})
             stored.search.catch_up()

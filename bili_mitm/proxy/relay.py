@@ -8,6 +8,7 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Callable, Coroutine
+from functools import partial
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -16,12 +17,11 @@ from mitmproxy import http
 from mitmproxy.connection import Server
 from mitmproxy.flow import Error
 
-from bili_mitm.daemon.launch import Tally
 from bili_mitm.proxy.admin import TENANT
 from bili_mitm.proxy.launches import report
 from bili_mitm.proxy.logs import redact
 from bili_mitm.proxy.transport.forwarding import FRAMING, ModelRequest, error_response
-from bili_mitm.proxy.transport.responder import Handler, Responder
+from bili_mitm.proxy.transport.responder import Responder
 from bili_mitm.proxy.turns.service import Service
 
 logger = logging.getLogger(__name__)
@@ -70,8 +70,7 @@ class Relay:
 
     def take(self, flow: http.HTTPFlow, request: ModelRequest, service: Service) -> None:
         flow.request.raw_content = b""  # a flow lasts until the garbage collector finds it
-        tallies = (service.total, request.caller.tally)
-        self._respond(flow, lambda client: _answer(request, tallies, service.accept(request), client))
+        self._respond(flow, partial(_answer, request, service))
 
     def refuse(self, flow: http.HTTPFlow, response: http.Response) -> None:
         """Answer as soon as the headers are in, and discard the body. mitmproxy would hold all of it in memory."""
@@ -87,6 +86,7 @@ class Relay:
         if flow.id in self._answering:
             client, task = self._answering[flow.id]
             if not client.has_ended:
+                client.has_ended = True
                 task.cancel()
 
     def _respond(self, flow: http.HTTPFlow, respond: Callable[[Responder], Coroutine[None, None, None]]) -> None:
@@ -100,20 +100,21 @@ class Relay:
             flow.error = Error(Error.KILLED_MESSAGE)
 
 
-async def _answer(request: ModelRequest, tallies: tuple[Tally, ...], handler: Handler, client: Responder) -> None:
+async def _answer(request: ModelRequest, service: Service, client: Responder) -> None:
     try:
-        await client.end(await handler(client))
+        await client.end(await service.accept(request)(client))
         return
     except (aiohttp.ClientError, TimeoutError) as error:
         problem = f"cannot reach {urlsplit(request.url).netloc}: {_cause(error)}"
     except Exception as error:
         logger.exception("A model request failed")
         problem = f"an internal error ({type(error).__name__}); see `bili logs`"
-    except asyncio.CancelledError:  # the client has gone, or bili is stopping
-        client.cut()
-        await client.end(error_response(503, "the proxy is stopping"))
+    except asyncio.CancelledError:
+        if not client.has_ended:
+            client.cut()
+            await client.end(error_response(503, "the proxy is stopping"))
         raise
-    report(tallies, [problem])
+    report((service.total, request.caller.tally), [problem])
     client.cut()
     await client.end(error_response(502, problem))
 
