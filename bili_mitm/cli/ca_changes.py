@@ -61,7 +61,8 @@ def uninstall(kinds: Collection[str], *, strangers: bool, agreed: bool, dry_run:
 
 def rotate(authority: Authority, *, agreed: bool, force: bool) -> None:
     _refuse_sudo()
-    running = ca_status.running()
+    # One that is elsewhere was given with --ca-dir, and other machines sign with it too.
+    running = [(record, theirs) for record, theirs in ca_status.running() if theirs.folder.parent == ca.folder()]
     if not force and (agents := sum(_agents(record) for record, _ in running)):
         raise BiliError(
             f"the new CA would cut off {terminal.count(agents, 'running agent')}, which `bili status` lists. "

@@ -25,18 +25,23 @@ def status(*, as_json: bool = False) -> None:
         print(f"bili {proxy.version} is running at {proxy.url} (pid {proxy.pid}, {where})")
         if not proxy.same_database:
             print("  its BILI_DATABASE_URL differs from this shell's, whose commands and launches use another archive")
-        print(f"  in all: {outcome(proxy.total)}")
+        if proxy.token_holders.requests:
+            print(f"  with a token: {outcome(proxy.token_holders)}")
+        print(f"  {'without a token' if proxy.token_holders.requests else 'in all'}: {outcome(proxy.total)}")
         for launch in proxy.launches:
             who = f"{launch.agent} in {launch.project} (pid {launch.pid})"
             print(terminal.plain(f"  {who if launch.agent else 'programs under `bili env`'}: {outcome(launch.tally)}"))
-        for problem in proxy.total.problems:
+        for problem in dict.fromkeys([*proxy.total.problems, *proxy.token_holders.problems]):
             print(f"  problem: {terminal.plain(problem)}")
     for line in quota_in_full(windows):
         print(line)
     print(
         f"config for launches from this shell: {config}{'' if config.exists() else ' (absent, so the defaults apply)'}"
     )
-    print(f"archive and log: {paths.data_dir()}")
+    if records.database_id():
+        print(f"archive: the database in BILI_DATABASE_URL\nlog: {paths.data_dir()}")
+    else:
+        print(f"archive and log: {paths.data_dir()}")
 
 
 def stop() -> None:

@@ -3,7 +3,7 @@
 import msgspec
 
 from bili_mitm.daemon.launch import Tally
-from bili_mitm.daemon.records import Record, database_id
+from bili_mitm.daemon.records import ProxyError, Record, database_id
 
 PATIENCE_SECONDS = 5
 
@@ -23,6 +23,7 @@ class State(msgspec.Struct):
     background: bool
     total: Tally
     launches: list[Launched]
+    token_holders: Tally  # all together. `total` is the user's own
     workers: int
     tls: bool
     same_database: bool  # as this command's
@@ -31,7 +32,15 @@ class State(msgspec.Struct):
 def of(record: Record) -> State:
     total = msgspec.json.decode(record.call("GET", "/__bili/stats?spending=no", timeout=PATIENCE_SECONDS), type=Tally)
     serving = record.workers, record.tls, record.database == database_id()
-    return State(record.url, record.pid, record.version, record.background, total, launches(record), *serving)
+    used = total, launches(record), _of_holders(record)
+    return State(record.url, record.pid, record.version, record.background, *used, *serving)
+
+
+def _of_holders(record: Record) -> Tally:
+    try:
+        return msgspec.json.decode(record.call("GET", "/__bili/holders", timeout=PATIENCE_SECONDS), type=Tally)
+    except ProxyError:  # it has been running since before an upgrade
+        return Tally()
 
 
 def launches(record: Record) -> list[Launched]:

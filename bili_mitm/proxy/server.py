@@ -4,8 +4,9 @@ import asyncio
 import logging
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 
 from msgspec import structs
 
@@ -41,28 +42,30 @@ def run(config: Config, *, background: bool = False, handover: Handover | None =
     logs.start(logs.file(), to_stderr=not background)
     key_pair, metrics_token = checked.key_pair(config.gateway), "" if is_for_agents else checked.metrics_token()
     Network.from_environment(os.environ)  # a mistake in it is told here, and not by each worker
-    if not is_for_agents:
-        checked.check_database()
+    has_tokens = False if is_for_agents else checked.has_tokens()
     if handover:
         listener = socket.socket(fileno=handover.listener)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # launchd does not set it
     else:
-        listener = control.listen(checked.address(config.host), config.port, or_any_port=background)
+        host = checked.address(config.host, may_have_tokens=has_tokens is not False)
+        listener = control.listen(host, config.port, or_any_port=background)
     with listener:
         shared = config.gateway.ca_dir
         authority = ca.shared_authority(checked.path(shared), hosts) if shared else ca.authority(hosts)
         setup = Setup(config, OwnAddress(*listener.getsockname()[:2]), hosts, authority, key_pair, metrics_token)
-        asyncio.run(_serve(listener, setup, handover, background=background, drains=not is_for_agents))
+        announce = partial(_announce, setup, background=background, has_tokens=has_tokens is not False)
+        asyncio.run(_serve(listener, setup, handover, announce, background=background))
 
 
 async def _serve(
-    listener: socket.socket, setup: Setup, handover: Handover | None, *, background: bool, drains: bool
+    listener: socket.socket, setup: Setup, handover: Handover | None, announce: Callable[[], None], *, background: bool
 ) -> None:
-    signals, workers = Signals(drains=drains), setup.config.gateway.workers
+    signals, workers = Signals(drains=not (background or handover)), setup.config.gateway.workers
     async with AsyncExitStack() as stack:
         proxy: Pool | Instance
+        launched: Callable[[], list[Caller]] = list
         if workers > 1:
-            proxy, launched = Pool(setup), list[Caller]
+            proxy = Pool(setup)
             await stack.enter_async_context(proxy.running())
         else:
             proxy, resumes = Instance(setup), bool(handover and handover.resumes)
@@ -88,7 +91,7 @@ async def _serve(
             handover.complete(record)
         pruning = retention.enforce(setup.config.retention, lambda: _in_use(launched()))
         stack.callback(asyncio.create_task(pruning).cancel)
-        _announce(setup, background=background)
+        announce()
         await signals.serve_until_stopped(proxy, setup, lambda: bool(launched()))
     logger.info("Stopped")
 
@@ -98,10 +101,11 @@ def _in_use(live: Sequence[Caller]) -> retention.InUse:
     return retention.InUse([c.conversation for c in live], [b for c in live for b in c.attached])
 
 
-def _announce(setup: Setup, *, background: bool) -> None:
+def _announce(setup: Setup, *, background: bool, has_tokens: bool) -> None:
     own, config = setup.own, setup.config
     url = Target("https" if setup.key_pair else "http", own.host, own.port).origin
-    prefix, proxy = ("", url) if own.is_loopback else ("~TOKEN/", url.replace("://", "://bili:TOKEN@"))
+    is_open = own.is_loopback and (config.gateway.trust_loopback or not has_tokens)
+    prefix, proxy = ("", url) if is_open else ("~TOKEN/", url.replace("://", "://bili:TOKEN@"))
     workers = f", with {config.gateway.workers} workers" if config.gateway.workers > 1 else ""
     logger.info("bili %s (pid %d) is listening on %s%s", __version__, os.getpid(), url, workers)
     if not background:
@@ -110,7 +114,7 @@ def _announce(setup: Setup, *, background: bool) -> None:
             f"  As a base URL:  {url}/bili/{prefix}https://api.anthropic.com",
             f"  As a proxy:     HTTPS_PROXY={proxy}, trusting {setup.authority.cert_file}",
         ]
-        if records.database_id() and not own.is_loopback and not config.gateway.ca_dir:
+        if records.database_id() and not is_open and not config.gateway.ca_dir:
             lines.append("                  That CA is this machine's alone. --ca-dir gives several proxies one.")
         if config.mitm.domains and not config.gateway.ca_dir and not ca.reinstall_warning(setup.authority):
             lines.append(f"  Also opening:   {', '.join(config.mitm.domains)}. No reinstall of the CA is needed.")

@@ -97,4 +97,8 @@ def test_a_proxy_comes_up_without_its_database_and_stays_ready_but_not_with_a_wr
         assert service.metrics()["bili_database_up"] == 0
         postgres_server.start()
         eventually(lambda: service.metrics()["bili_database_up"] == 1)
+        postgres_server.stop()
+        eventually(lambda: service.metrics()["bili_database_up"] == 0)
+        service.process.terminate()
+        assert service.process.wait(PATIENCE) == 0
     assert postgres_server.password not in service.output

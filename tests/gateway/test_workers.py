@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from contextlib import ExitStack
 
@@ -11,7 +12,7 @@ import pytest
 from bili_mitm.daemon import records
 from tests.clients import WIRES
 from tests.gateway.service import Service, SlowProvider, stream_through
-from tests.proxy.transport.running import eventually
+from tests.proxy.transport.running import Proxy, eventually
 from tests.proxy.transport.servers import PATIENCE
 from tests.scene import Scene, command
 
@@ -59,11 +60,15 @@ def test_there_is_one_record_and_one_total(service, strict):
     scene.client.headers["Connection"] = "close"
     for number in range(4):
         scene.ask(f"Question {number}.")
+    anns = scene.new_client()
+    anns.headers |= service.as_ann
+    anns.ask("And mine.")
 
     (proxy,) = json.loads(service.command("status", "--json").stdout)["proxies"]
 
     assert (proxy["pid"], proxy["workers"], proxy["total"]["billed"]) == (service.process.pid, 2, 4)
-    assert [service.metrics()["bili_requests_total ok"] - before for _ in range(2)] == [4, 4]
+    assert proxy["token_holders"]["requests"] == 1
+    assert [service.metrics()["bili_requests_total ok"] - before for _ in range(2)] == [5, 5]
 
 
 def test_a_launch_is_refused(service):
@@ -134,3 +139,20 @@ def test_a_launcher_joins_only_one_process_on_its_own_database(tmp_path, monkeyp
     monkeypatch.setenv("BILI_DATABASE_URL", url)
 
     assert (alone.takes_launches, several.takes_launches) == (is_joined, False)
+
+
+@slow
+def test_workers_that_keep_dying_are_replaced_ever_more_slowly(tmp_path):
+    """Each says that it is ready, and then fails."""
+    worker = (
+        "import os, pickle, sys; m = pickle.dumps(('ready', 0, ()));"
+        "os.write(int(sys.argv[1]), len(m).to_bytes(4) + m); import time; time.sleep(0.5); sys.exit('no luck')"
+    )
+    prelude = f"import sys; from bili_mitm.proxy.serving import pool; pool.COMMAND = sys.executable, '-c', {worker!r}\n"
+    proxy = Proxy(tmp_path, prelude=prelude, gateway={"workers": 2})
+    try:
+        eventually(lambda: proxy.output.count("Worker 1 exited with status 1") >= 3)
+    finally:
+        assert proxy.stop() == 0
+    assert re.findall(r"Worker 1 .* in (\S+) s", proxy.output)[:3] == ["0.1", "0.2", "0.4"]
+    assert "no luck" in (proxy.data / "bili.log").read_text()

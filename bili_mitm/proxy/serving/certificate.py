@@ -1,6 +1,8 @@
 """The operator's certificate for the proxy's own port."""
 
 import logging
+import math
+import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +17,7 @@ from bili_mitm.errors import ConfigError
 logger = logging.getLogger(__name__)
 
 TIME = "%Y-%m-%d %H:%M UTC"
+RETRY_SECONDS = 10  # a new certificate may be not yet valid, by this machine's clock
 CIPHERS = b"ECDHE+AESGCM:ECDHE+CHACHA20"  # for TLS 1.2: forward secrecy, and no CBC
 
 
@@ -78,18 +81,22 @@ class Certificate:
 
     def __init__(self, pair: KeyPair) -> None:
         self._stamp: object = None
+        self._problem, self._retry_at = "", math.inf
         self._use(pair)
 
     def context(self) -> SSL.Context:
         """While the files are missing, half written or out of step, the last good pair serves on."""
         files = self._pair.cert_file, self._pair.key_file
-        if (stamp := [_stamp(file) for file in files]) != self._stamp:
-            self._stamp = stamp
+        if (stamp := [_stamp(file) for file in files]) != self._stamp or time.monotonic() > self._retry_at:
+            self._stamp, self._retry_at = stamp, math.inf
             try:
                 pair = KeyPair.read(*files)
             except ConfigError as error:
-                logger.warning("Keeping the TLS certificate that is in use, since %s", error)
+                if str(error) != self._problem:
+                    logger.warning("Keeping the TLS certificate that is in use, since %s", error)
+                self._problem, self._retry_at = str(error), time.monotonic() + RETRY_SECONDS
             else:
+                self._problem = ""
                 if pair != self._pair:
                     self._use(pair)
                     logger.info("Using the new TLS certificate, which expires on %s", f"{self.expires:{TIME}}")

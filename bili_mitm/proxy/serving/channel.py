@@ -52,7 +52,10 @@ class Channel:
                     self._running.add(task := asyncio.create_task(self._run(functions[name], number, content)))
                     task.add_done_callback(self._running.discard)
                 elif (answer := self._waiting.get(number)) and not answer.done():
-                    answer.set_result(content) if name == ANSWER else answer.set_exception(ConnectionError(content))
+                    if name == ANSWER:
+                        answer.set_result(content)
+                    else:
+                        answer.set_exception(ConnectionError(content))
         self.close()
 
     def close(self) -> None:

@@ -4,15 +4,18 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from mitmproxy import http
 
 from bili_mitm.accounting import quota
 from bili_mitm.daemon.launch import Tally
+from bili_mitm.proxy.launches import MOST_PROBLEMS
 
 OUTCOMES = ("ok", "rejected", "failed", "cut", "client_closed")
 ADDED_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)  # the buckets' bounds
 TOKEN_KINDS = ("input", "cache_read", "cache_write", "output")
+HOLDERS = "*"  # as a tenant: all the tokens together
 
 type Key = tuple[str, ...]  # a figure's name, and the values of its labels
 type Amounts = defaultdict[Key, float]
@@ -29,12 +32,19 @@ class Figures:
     counts: Amounts = field(default_factory=amounts)  # which only rise, and outlast a worker
     levels: Amounts = field(default_factory=amounts)  # as they are now
 
+    @classmethod
+    def of(cls, tallies: Iterable[Tally]) -> "Figures":
+        figures = cls()
+        for tally in tallies:
+            figures._add_tally(tally)
+        return figures
+
     def add(self, other: "Figures") -> None:
         for own, more in ((self.counts, other.counts), (self.levels, other.levels)):
             for key, amount in more.items():
                 own[key] += amount
 
-    def add_tally(self, tally: Tally) -> None:
+    def _add_tally(self, tally: Tally) -> None:
         spent = tally.spent
         bills = (
             ("with_bili", spent.compared.with_bili),
@@ -48,6 +58,13 @@ class Figures:
             self.counts["dollars", name] += bill.dollars
             for kind in TOKEN_KINDS:
                 self.counts["tokens", name, kind] += getattr(bill, f"{kind}_tokens")
+
+
+class Sums(Protocol):
+    """Over the whole proxy, with all of its workers."""
+
+    async def figures(self) -> Figures: ...
+    async def total(self, tenant: str) -> Tally: ...
 
 
 class Meter:
@@ -91,7 +108,7 @@ class Meter:
 
 
 def summed(tallies: Iterable[Tally]) -> Tally:
-    """One tenant's total over several workers."""
+    """The total of several workers, or of several tenants."""
     total = Tally()
     for tally in sorted(tallies, key=lambda tally: tally.last_problem_at):
         for name in ("requests", "folds", "fallbacks", "alone_tokens", "view_tokens", "observed", "billed"):
@@ -100,8 +117,8 @@ def summed(tallies: Iterable[Tally]) -> Tally:
             own, other = getattr(total.spent, name), getattr(tally.spent, name)
             setattr(total.spent, name, own | other if isinstance(own, set) else own + other)
         total.subscription |= tally.subscription
-        total.tunnelled = list(dict.fromkeys(total.tunnelled + tally.tunnelled))
-        total.problems = list(dict.fromkeys(total.problems + tally.problems))
+        total.tunnelled = list(dict.fromkeys(total.tunnelled + tally.tunnelled))[-MOST_PROBLEMS:]
+        total.problems = list(dict.fromkeys(total.problems + tally.problems))[-MOST_PROBLEMS:]
         total.last_problem, total.last_problem_at = tally.last_problem, tally.last_problem_at
         total.quota = quota.updated(total.quota, tally.quota)
         if tally.history:

@@ -5,7 +5,7 @@ import os
 import socket
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from typing import Protocol
 
 from mitmproxy.addons.proxyserver import Proxyserver
@@ -13,17 +13,20 @@ from mitmproxy.master import Master
 from mitmproxy.options import Options
 from mitmproxy.proxy.mode_servers import RegularInstance
 from mitmproxy.utils import asyncio_utils
+from msgspec import structs
 
 from bili_mitm.daemon.launch import Network, Tally
+from bili_mitm.location import USER, database_url, locate
 from bili_mitm.models import counting
 from bili_mitm.proxy.access.callers import RestartGrace
 from bili_mitm.proxy.access.limits import Limiter
+from bili_mitm.proxy.access.mirror import Mirror
 from bili_mitm.proxy.access.plugin_launches import PluginLaunches
 from bili_mitm.proxy.assembly import assembled
 from bili_mitm.proxy.launches import Launches
 from bili_mitm.proxy.relay import KEEP_ALIVE_SECONDS
 from bili_mitm.proxy.serving.certificate import Certificate
-from bili_mitm.proxy.serving.figures import Figures, Meter
+from bili_mitm.proxy.serving.figures import HOLDERS, Figures, Meter, Sums, summed
 from bili_mitm.proxy.serving.routes import Routes
 from bili_mitm.proxy.serving.setup import Setup
 from bili_mitm.proxy.serving.traffic import Traffic
@@ -32,15 +35,13 @@ from bili_mitm.proxy.transport.tls import Tls
 from bili_mitm.proxy.transport.tuning import GreedyReader
 
 POLL_SECONDS = 0.02
+HEARTBEAT_SECONDS = 2
 CATCH_UP_SECONDS = 0.2  # for the last reply to be counted
 VOCABULARY_SECONDS = 3  # the longest that readiness waits for it. Until it has loaded, proxies estimate differently
 
 
-class Parent(Limiter, Protocol):
+class Parent(Limiter, Sums, Protocol):
     """What a worker asks of the process that knows all workers."""
-
-    async def figures(self) -> Figures: ...
-    async def total(self, tenant: str) -> Tally: ...
 
 
 class Instance:
@@ -50,6 +51,7 @@ class Instance:
         self._connections = Proxyserver()  # type: ignore[no-untyped-call]
         self.traffic, self._meter = Traffic(self._connections), Meter()
         self._port: asyncio.Server | None = None
+        self._heartbeat: Mirror[int, int] | None = None
 
     @asynccontextmanager
     async def running(self, *, background: bool = False, resumes: bool = False) -> AsyncIterator[None]:
@@ -61,12 +63,13 @@ class Instance:
         ) as (gate, bili):
             self.services, self._started = bili.services, time.monotonic()
             certificate = Certificate(setup.key_pair) if setup.key_pair else None
-            self._routes = Routes(setup, gate, certificate, self, (parent or self).figures)
+            for_port = certificate.context if certificate else None
+            self._routes = Routes(setup, gate, certificate, self, parent or self)
             # A model may think in silence for longer than mitmproxy's ten minutes. WebSockets pass as raw bytes.
             master = Master(Options(server=False, websocket=False, tcp_timeout=KEEP_ALIVE_SECONDS))
             master.addons.add(  # type: ignore[no-untyped-call]
                 NextLayer(bili.is_read, needs_tls=bool(certificate)),
-                Tls(setup.authority, bili.network_of, certificate and certificate.context, launches.are_expected),
+                Tls(setup.authority, bili.network_of, for_port, launches.are_expected),
                 self.traffic,
                 self._routes,
                 PluginLaunches(launches, gate),
@@ -78,12 +81,23 @@ class Instance:
             self._mode = RegularInstance.make("regular", self._connections)
             mitmproxy = asyncio.create_task(master.run())
             await asyncio.sleep(0)  # it begins by forgetting any earlier call to shut down
+            beating = asyncio.create_task(self._beat()) if database_url() and not background else None
             try:
                 yield
             finally:
                 self.close_port()
+                if beating:
+                    beating.cancel()
                 master.shutdown()  # type: ignore[no-untyped-call]
                 await mitmproxy
+
+    async def _beat(self) -> None:
+        """Without it, a proxy that gets no request would not know that its database is down."""
+        self._heartbeat = Mirror(locate(USER), "database", lambda database: dict(database.rows("SELECT 1, 1")))
+        with closing(self._heartbeat):
+            while True:
+                await self._heartbeat.refresh()
+                await asyncio.sleep(HEARTBEAT_SECONDS)
 
     async def open_port(self, listener: socket.socket) -> None:
         loop = asyncio.get_running_loop()
@@ -115,7 +129,7 @@ class Instance:
 
     @property
     def has_database(self) -> bool:
-        return True
+        return self.services.is_available and not (self._heartbeat and self._heartbeat.failure)
 
     def begin_draining(self) -> None:
         self.traffic.is_draining = True
@@ -124,28 +138,35 @@ class Instance:
         """Returns once every reply has left, every connection is closed, and the archive has all that it is owed."""
         while self.traffic.close_idle():
             await asyncio.sleep(POLL_SECONDS)
-        for service in self.services._open.values():
-            await service.catch_up()
-        while self.services.busy:
-            await asyncio.sleep(POLL_SECONDS)
+        settling = asyncio.create_task(self.services.settle())
+        try:
+            while not settling.done() and (self.services.is_available or self.services.busy):
+                await asyncio.wait([settling], timeout=POLL_SECONDS)
+        finally:
+            settling.cancel()  # in an outage it would wait for the database, though nothing is owed
 
     async def figures(self) -> Figures:
-        figures = Figures(self._meter.counts.copy())
-        for tally in [s.total for s in self.services._open.values()]:
-            figures.add_tally(tally)
+        figures = await asyncio.to_thread(Figures.of, self.services.totals().values())  # there may be thousands
+        figures.add(Figures(self._meter.counts))
         figures.counts["probes",] = self._routes.probes
+        figures.counts["archive_dropped",] = self.services.dropped
         for name, level in (
             ("workers", 1),
             ("connections", self.traffic.connections),
             ("any_requests", self.traffic.requests),
             ("requests_in_flight", self._meter.in_flight),
-            ("archive_backlog", 0),
+            ("archive_backlog", self.services.backlog),
             ("without_database", not self.has_database),
         ):
             figures.levels[name,] = level
         return figures
 
     async def total(self, tenant: str) -> Tally:
+        if tenant == HOLDERS:
+            totals = [total for name, total in self.services.totals().items() if name != USER]
+            return structs.replace(await asyncio.to_thread(summed, totals), quota=[])  # each has a plan of their own
+        if tenant not in self.services.totals():
+            return Tally()
         service = self.services.of(tenant)
         await service.catch_up(CATCH_UP_SECONDS)
         return service.total

@@ -19,6 +19,7 @@ COUNTERS = {
     "dollars": (f"Dollars at the provider, for models with a known price. {BILLS}.", ["bill"]),
     "folds": ("Folds of a conversation.", []),
     "fallbacks": ("Fallbacks and failures. The log names each.", []),
+    "archive_dropped": ("Writes that were lost in an outage, as the backlog had no room for them.", []),
     "worker_restarts": ("Workers that ended and were replaced.", []),
 }
 GAUGES = {

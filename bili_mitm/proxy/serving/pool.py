@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -23,7 +23,7 @@ from bili_mitm.location import USER
 from bili_mitm.proxy import logs
 from bili_mitm.proxy.access.limits import Exceeded, Limits
 from bili_mitm.proxy.serving.channel import Channel
-from bili_mitm.proxy.serving.figures import Figures, summed
+from bili_mitm.proxy.serving.figures import HOLDERS, Figures, summed
 from bili_mitm.proxy.serving.setup import Setup
 
 logger = logging.getLogger(__name__)
@@ -144,7 +144,10 @@ class Pool:
 
     async def _serve(self, worker: Worker) -> None:
         self._alive.add(worker)
-        worker.channel.close() if self._ending.is_set() else worker.channel.tell("setup", self._setup)
+        worker.channel.tell("setup", self._setup)
+        if self._ending.is_set():
+            worker.channel.close()
+        own: dict[str, Callable[..., object]]
         own = {"ready": self._admit, "retire": self._retire, "enter": self._enter, "leave": self._leave}
         functions = {name: partial(function, worker) for name, function in own.items()}
         await worker.channel.serve({"figures": self.figures, "total": self.total, **functions})
@@ -175,7 +178,7 @@ class Pool:
             self._pass_over(worker)
             with suppress(TimeoutError):
                 await asyncio.wait_for(worker.finish(), self._setup.config.gateway.drain_seconds)
-            await asyncio.gather(worker.refresh(), worker.refresh(USER))
+            await asyncio.gather(*map(worker.refresh, (None, USER, HOLDERS)))
             worker.channel.close()
 
     async def _enter(self, worker: Worker, tenant: str) -> Exceeded | None:
@@ -243,7 +246,7 @@ class Pool:
     async def _refresh(self) -> None:
         while True:
             await asyncio.sleep(REFRESH_SECONDS)
-            await asyncio.gather(self.figures(), self.total(USER))
+            await asyncio.gather(self.figures(), self.total(USER), self.total(HOLDERS))
 
 
 def _ending(status: int) -> str:

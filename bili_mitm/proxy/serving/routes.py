@@ -1,22 +1,22 @@
-"""The routes for a load balancer, a scraper and a client's set-up, which the proxy answers without the relay."""
+"""The routes of a gateway: for its load balancer, its scraper, its operator and the set-up of its clients."""
 
 import asyncio
-import json
 import secrets
-from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import Protocol
 
+import msgspec
 from mitmproxy import http
 
 from bili_mitm.location import USER
 from bili_mitm.proxy.access.gate import Gate
 from bili_mitm.proxy.serving.certificate import Certificate
-from bili_mitm.proxy.serving.figures import Figures
+from bili_mitm.proxy.serving.figures import HOLDERS, Figures, Sums
 from bili_mitm.proxy.serving.setup import METRICS_VARIABLE, Setup
 from bili_mitm.proxy.transport.routing import Refusal
 
 READY, METRICS, CA, LAUNCHES = "/__bili/ready", "/__bili/metrics", "/__bili/ca.pem", "/__bili/launches/"
+HOLDERS_TOTAL = "/__bili/holders"  # for `bili status`
 NOT_FOR_YOU = f"metrics are for the operator. A scraper sends the proxy's {METRICS_VARIABLE} as a bearer token"
 
 
@@ -38,11 +38,11 @@ class Routes:
         gate: Gate,
         certificate: Certificate | None,
         condition: Condition,
-        figures: Callable[[], Awaitable[Figures]],
+        sums: Sums,
     ) -> None:
         self.probes = 0  # that were answered as ready
         self._setup, self._gate, self._certificate = setup, gate, certificate
-        self._condition, self._figures = condition, figures
+        self._condition, self._sums = condition, sums
 
     async def requestheaders(self, flow: http.HTTPFlow) -> None:
         request = flow.request
@@ -66,7 +66,9 @@ class Routes:
             return self._readiness()
         elif path == METRICS:
             await self._admit_scraper(flow)
-            return await asyncio.to_thread(self._metrics, await self._figures())
+            return await asyncio.to_thread(self._metrics, await self._sums.figures())
+        elif path == HOLDERS_TOTAL and _bears(flow, self._setup.secret):
+            return _response(HTTPStatus.OK, msgspec.json.encode(await self._sums.total(HOLDERS)), "application/json")
         elif path == CA:
             await self._gate.admit(flow)
             pem = await asyncio.to_thread(self._setup.authority.cert_file.read_bytes)
@@ -81,7 +83,7 @@ class Routes:
         self.probes += is_ready
         body = {"ok": is_ready, "state": state, "database": "up" if condition.has_database else "down"}
         status = HTTPStatus.OK if is_ready else HTTPStatus.SERVICE_UNAVAILABLE
-        return _response(status, json.dumps(body).encode(), "application/json")
+        return _response(status, msgspec.json.encode(body), "application/json")
 
     async def _admit_scraper(self, flow: http.HTTPFlow) -> None:
         if _bears(flow, self._setup.metrics_token):

@@ -5,15 +5,12 @@ import logging
 import os
 import secrets
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bili_mitm import access_tokens
-from bili_mitm.archive import Archive
 from bili_mitm.config import Config, Gateway
 from bili_mitm.errors import ArchiveUnavailable, BiliError, ConfigError
-from bili_mitm.location import USER, database_url, locate
 from bili_mitm.proxy.addresses import OwnAddress
 from bili_mitm.proxy.serving.certificate import KeyPair
 from certs import Authority
@@ -57,24 +54,26 @@ def metrics_token() -> str:
     return token
 
 
-def check_database() -> None:
-    """Makes or migrates the operator's schema. A mistake in the URL stops the proxy, but an outage does not."""
-    if database_url():
-        try:
-            Archive(locate(USER)).close()
-        except ArchiveUnavailable as error:
-            logger.warning("Starting without the database, which is tried again until it answers (%s)", error)
+def has_tokens() -> bool | None:
+    """None while the database is down, which does not stop a proxy. A mistake in its URL does.
+
+    This also makes or migrates the operator's schema, before the port opens and any worker starts.
+    """
+    try:
+        return bool(access_tokens.names())
+    except ArchiveUnavailable as error:
+        logger.warning("Starting without the database, which is tried again until it answers (%s)", error)
+        return None
 
 
-def address(host: str) -> str:
+def address(host: str, *, may_have_tokens: bool) -> str:
     try:
         parsed = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
     except ValueError:
         raise BiliError(f"the host must be an IP address of this machine, such as 127.0.0.1, not {host!r}.") from None
-    with suppress(ArchiveUnavailable):
-        if not parsed.is_loopback and not access_tokens.names():
-            raise BiliError(
-                f"on {host}, which is beyond loopback, every request needs a token, and there is none yet. "
-                "`bili token add NAME` makes one."
-            )
+    if not parsed.is_loopback and not may_have_tokens:
+        raise BiliError(
+            f"on {host}, which is beyond loopback, every request needs a token, and there is none yet. "
+            "`bili token add NAME` makes one."
+        )
     return str(parsed)

@@ -48,7 +48,7 @@ class TlsOnly(layer.Layer):
         if isinstance(event, events.Start):
             body = json.dumps(error_body(400, "this port takes only TLS. Write https:// in the proxy's URL"))
             answer = http.Response.make(400, body, {"Content-Type": "application/json", "Connection": "close"})
-            yield commands.SendData(self.context.client, assemble_response(answer))
+            yield commands.SendData(self.context.client, assemble_response(answer))  # type: ignore[no-untyped-call]
             yield commands.CloseConnection(self.context.client)
 
 
