@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 KEPT_COVERAGES, KEPT_PROJECTS = 8, 4
 FEW_STEPS = 200  # of catching up, which together take about half a second
+MOST_PASSES = 3  # in a project that many work in, each may find as much that is new
 
 
 @dataclass(frozen=True)
@@ -77,12 +78,13 @@ class Search:
 
     def catch_up_project(self, repository: str) -> Coverage:
         """Read and index what is new in a project's memory, in small steps with other work between."""
-        reach, steps = self.project(repository), 0
-        while self.index.add_some(self.index.fulltext.slice_seconds, reach.coverage) or reach.advance():
-            self._give_way()
-            steps += 1
-        if steps > FEW_STEPS:  # meanwhile something may have been rewound or forgotten
-            return self.catch_up_project(repository)
+        for _ in range(MOST_PASSES):
+            reach, steps = self.project(repository), 0
+            while self.index.add_some(self.index.fulltext.slice_seconds, reach.coverage) or reach.advance():
+                self._give_way()
+                steps += 1
+            if steps <= FEW_STEPS:  # or else something may meanwhile have been rewound or forgotten
+                break
         return reach.coverage
 
     def recalled(self, repository: str, conversation: str) -> Lineage:

@@ -5,7 +5,7 @@ project, nor what is left of a forgotten conversation for the sake of its forks.
 """
 
 from bili_mitm.archive.memory import IS_CURRENT
-from bili_mitm.archive.schema import FORGOTTEN
+from bili_mitm.archive.schema import FORGOTTEN, NO_LIMIT
 from bili_mitm.archive.store import Lineage, Store
 from bili_mitm.archive.subagents import subagents
 from bili_mitm.search.index import Coverage
@@ -16,9 +16,10 @@ _STATES = f"""
 SELECT branches.id, sequence, updated, tip FROM conversations CROSS JOIN branches
 WHERE conversation = conversations.id AND repository = ? AND updated != {FORGOTTEN} AND NOT side
 """
-# Of a conversation's branches, the head comes last.
+# Of a conversation's branches, the head comes last. Most have neither ancestors nor subagents to be looked up.
 _HEADS = f"""
-SELECT conversation, branches.id FROM conversations CROSS JOIN branches
+SELECT conversation, branches.id, parent IS NULL AND NOT EXISTS (SELECT 1 FROM delegations WHERE parent = branches.id)
+FROM conversations CROSS JOIN branches
 WHERE conversation = conversations.id AND conversations.id IN ? AND parent_session_id = '' AND {IS_CURRENT}
 ORDER BY sequence, branches.id
 """
@@ -62,9 +63,11 @@ class ProjectReach:
         if self._changed:
             self._stale.update(other for (other,) in self._rows(_AFFECTED, (_some(self._changed),)))
         elif self._stale:
-            heads = dict(self._rows(_HEADS, (conversations := _some(self._stale),)))
+            conversations = _some(self._stale)
+            heads = {conversation: (head, alone) for conversation, head, alone in self._rows(_HEADS, (conversations,))}
             for conversation in conversations:
-                self._families[conversation] = self._family(heads.get(conversation))
+                head, alone = heads.get(conversation, (0, False))
+                self._families[conversation] = self._family(head, alone=alone) if head in self._owners else []
                 self._unread.update(dict(self._families[conversation]))
             if not self._stale:
                 self._unread |= self.coverage.reach.limit_to(b for family in self._families.values() for b in family)
@@ -74,9 +77,9 @@ class ProjectReach:
             return False
         return True
 
-    def _family(self, head: int | None) -> Lineage:
-        if head not in self._owners:
-            return []
+    def _family(self, head: int, *, alone: bool) -> Lineage:
+        if alone:
+            return [(head, NO_LIMIT)]
         lineage = self.store.lineage(head)
         family = [lineage, *subagents(self.store.database, lineage).values()]
         return [(branch, limit) for own in family for branch, limit in own if branch in self._owners]

@@ -16,6 +16,7 @@ STATEMENTS = [
     BEGIN
     RETURN array_to_tsvector(string_to_array(shard || '/' || replace(' ' || tokens, ' ', ' ' || shard || '/'), ' '));
     END $$""",
+    "CREATE INDEX ix_index_sources_waiting ON index_sources (source) WHERE NOT complete",
     "CREATE INDEX ix_index_tokens_source ON index_tokens (source)",
     """CREATE INDEX ix_index_tokens_lexemes ON index_tokens USING gin (lexemes(shard, tokens))
     WITH (gin_pending_list_limit = 256)""",
