@@ -5,13 +5,14 @@ import re
 import secrets
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import batched, pairwise, starmap
 from typing import Any, NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import DecodeError, Struct, structs
 from sqlalchemy import ColumnElement, Row, case, func, select
 
-from bili_mitm.archive.database import Database, expand, shrink
+from bili_mitm.archive.database import Database, expand, shrink, zstd
 from bili_mitm.archive.schema import FORGOTTEN, branches, conversations, entries, originals
 from bili_mitm.archive.schema import NO_LIMIT as NO_LIMIT
 from bili_mitm.items import Item, Outline
@@ -273,12 +274,12 @@ class Store:
         return WIRES[wire].item(raw)
 
     def items(self, of: Iterable[int]) -> dict[int, Item]:
-        """Those of these originals that exist."""
-        query, wanted = "SELECT id, wire, data, bases FROM originals WHERE id IN ?", list(of)
-        return {
-            original: WIRES[wire].item(self._expanded(data, bases))
-            for original, wire, data, bases in (self._rows(query, (wanted,)) if wanted else ())
-        }
+        """Those of these originals that exist and are not damaged."""
+        query, wanted, found = "SELECT id, wire, data, bases FROM originals WHERE id IN ?", list(of), {}
+        for original, wire, data, bases in self._rows(query, (wanted,)) if wanted else ():
+            with suppress(zstd.ZstdError, DecodeError, ValueError):  # the last for a base that is missing
+                found[original] = WIRES[wire].item(self._expanded(data, bases))
+        return found
 
     def branch(self, branch: int) -> Row[Any]:
         return self.run(_BRANCHES.where(branches.c.id == branch)).one()

@@ -6,6 +6,7 @@ A source is an original, by its id, or a block, by its id negated. A passage's r
 import time
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate, islice
 
@@ -13,6 +14,7 @@ from bili_mitm.archive import index_for
 from bili_mitm.archive.database import Database, unpack
 from bili_mitm.archive.fulltext import Addition, FullText, Progress, Row, Share
 from bili_mitm.archive.store import Store
+from bili_mitm.archive.views import UNREADABLE
 from bili_mitm.folding.layout import Block
 from bili_mitm.items import Item
 from bili_mitm.ranking import words
@@ -92,11 +94,12 @@ class Index:
         self._claimed: list[int] = []  # and not yet indexed
 
     def read(self, sources: Collection[int]) -> dict[int, Item | Block]:
-        """Those that still exist."""
+        """Those that still exist. A damaged one is left out too, or it would hold up all that wait behind it."""
         found: dict[int, Item | Block] = {**self.store.items([source for source in sources if source > 0])}
         if blocks := [-source for source in sources if source < 0]:
-            rows = self.database.rows("SELECT id, data FROM blocks WHERE id IN ?", (blocks,))
-            found |= {-block: unpack(data, Block) for block, data in rows}
+            for block, data in self.database.rows("SELECT id, data FROM blocks WHERE id IN ?", (blocks,)):
+                with suppress(*UNREADABLE):
+                    found[-block] = unpack(data, Block)
         return found
 
     def add_some(self, seconds: float, coverage: Coverage | None = None) -> bool:

@@ -28,7 +28,7 @@ _AFFECTED = """
 WITH RECURSIVE affected(id, session_id, parent_session_id) AS (
     SELECT id, session_id, parent_session_id FROM conversations WHERE id IN ? UNION
     SELECT other.id, other.session_id, other.parent_session_id FROM affected CROSS JOIN conversations AS other
-    WHERE other.session_id IN (affected.session_id, affected.parent_session_id) AND other.session_id != ''
+    WHERE other.session_id IN (nullif(affected.session_id, ''), nullif(affected.parent_session_id, ''))
 ) SELECT id FROM affected
 """
 

@@ -4,11 +4,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from bili_mitm.archive import Archive
 from bili_mitm.simulator import Reply, Simulator
 from tests.agents.dialects import Claude, Codex, Gemini
 from tests.agents.harness import BILI, Agent
 from tests.agents.session import FACT, QUERY, Session
+from tests.postgres import archive_at
 
 pytestmark = pytest.mark.agents
 
@@ -71,7 +71,7 @@ def test_an_imported_session_resumes_as_the_same_conversation(start, dialect):
     assert "Nothing was added" in session.agent.bili("import", "--yes").stdout
     [row] = session.agent.conversations()
     assert (row.repository, row.title) == (str(session.agent.project), "Survey the birds.")
-    with Archive(session.agent.data) as archive:
+    with archive_at(session.agent.data) as archive:
         assert archive.database.rows("SELECT count(*) FROM branches") == [(1,)]
     if dialect is Claude:
         codex = start(Codex, session.agent.project)

@@ -316,6 +316,16 @@ def test_a_damaged_index_is_seen_and_rebuilt(archive, search, tmp_path, damage, 
         assert broken() == [] and not reopened.database.damaged
 
 
+@pytest.mark.parametrize("damage", [b"", b"\0", shrink(b"{")], ids=["empty", "not zstd", "not JSON"])
+def test_a_damaged_original_holds_up_no_other(archive, search, damage):
+    lineage = store(archive, ["one heron", "Yes.", "two herons"])
+    [first] = archive.store.between(lineage, 1, 1)
+    archive.database.rows("UPDATE originals SET data = ? WHERE id = ?", (damage, first.original))
+
+    assert found(search, "heron") == found(search, "heron", lineage) == ["two herons"]
+    assert archive.index.backlog() == 0
+
+
 def test_a_discarded_index_comes_back(archive, search, small_shards):
     lineage = store(archive, [f"heron {n}x" for n in range(21)])
     before = found(search, "heron 7x", lineage)
