@@ -77,7 +77,8 @@ class Session:
         # As with SQLite, a crash of the database may cost the last commits. The client's history brings them again.
         settings = sql.SQL(
             "SET search_path = {}; SET lock_timeout = {}; SET synchronous_commit = {};"
-            "SET idle_in_transaction_session_timeout = {}; SET statement_timeout = {}"
+            "SET idle_in_transaction_session_timeout = {}; SET statement_timeout = {};"
+            "SET enable_hashjoin = {joins}; SET enable_mergejoin = {joins}"
         ).format(
             sql.Identifier(use.schema),
             max(1, int(use.lock_seconds * 1000)),
@@ -85,6 +86,8 @@ class Session:
             IDLE_SECONDS * 1000 if use.urgent else sql.SQL("DEFAULT"),
             # One heavy statement must not pass for a server that has stopped answering.
             int((use.answer_seconds - GRACE_SECONDS) * 1000) if use.answer_seconds else 0,
+            # These read a whole index. A request's statements join a few rows, and keep their plans as tables grow.
+            joins=sql.SQL("off" if use.urgent else "DEFAULT"),
         )
         self.use, self.driver.answer_seconds = None, use.answer_seconds
         self.cursor.execute(settings, prepare=False)
