@@ -1,4 +1,4 @@
-"""What bili 0.1.0 stored goes on under format 2, and what it let a model reach wrongly is closed.
+"""What bili 0.1.0 stored goes on in either database, and what it let a model reach wrongly is closed.
 
 0.1.0 wrote versions/1-leaks.zst from these sessions, each named by its client's id:
 
@@ -12,10 +12,20 @@ import json
 
 import pytest
 
+from bili_mitm.copying.folders import Source, copy_tenant
 from bili_mitm.forgetting import deletion, plans
+from bili_mitm.location import USER
+from tests import postgres
 from tests.archive.test_migrations import restore
 from tests.clients import WIRES, Anthropic, fact
 from tests.conversations.rig import Agent, Rig
+
+
+def upgraded(version, folder):
+    restore(version, folder)
+    if postgres.IN_PLACE_OF_SQLITE:
+        copy_tenant(Source(USER, folder), postgres.location_of(folder).url)
+    return Rig(folder)
 
 
 def resumed(rig, branch, kind=Anthropic):
@@ -29,7 +39,7 @@ def resumed(rig, branch, kind=Anthropic):
 
 @pytest.fixture
 def rig(tmp_path):
-    yield (rig := Rig(restore("1-leaks", tmp_path)))
+    yield (rig := upgraded("1-leaks", tmp_path))
     rig.archive.close()
 
 
@@ -38,7 +48,7 @@ def named(rig, session_id):
 
 
 def test_each_wires_conversation_resumes_with_its_folds(tmp_path):
-    rig = Rig(restore(1, tmp_path))
+    rig = upgraded(1, tmp_path)
     heads = sorted(rig.archive.ledger.head(row.id) for row in rig.archive.ledger.conversations())
 
     for kind, head in zip(WIRES, heads, strict=True):
