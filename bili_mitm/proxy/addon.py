@@ -1,7 +1,8 @@
 """The mitmproxy addon: it works out whose request this is and where it goes."""
 
+import logging
 import time
-from collections.abc import Awaitable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
 from http import HTTPStatus
 
@@ -32,6 +33,8 @@ from bili_mitm.proxy.transport.upstream import Sign, Upstream, is_for_bili
 from bili_mitm.proxy.turns.passthrough import Observed
 from bili_mitm.proxy.turns.service import Service
 from bili_mitm.proxy.turns.services import Services
+
+logger = logging.getLogger(__name__)
 
 EVERY_HOST = "*"  # as one of the hosts
 USAGE = "put the provider's whole URL after /bili/, as in /bili/https://api.anthropic.com/v1/messages"
@@ -69,18 +72,16 @@ class Bili:
         return self._callers.of(client).network
 
     async def http_connect(self, flow: http.HTTPFlow) -> None:
+        if refusal := await _refusal_from(self._open_tunnel, flow):
+            flow.response = refusal
+
+    async def _open_tunnel(self, flow: http.HTTPFlow) -> None:
         target = routing.target_of(flow.request)
-        is_read = self.is_read((target.host, target.port))
-        try:
-            await self._admit(flow)
-            if is_read:  # each request inside it is checked and counted instead
-                self.slots.give_back(flow)
-            else:
-                await self._check_host(flow, target)
-        except Refusal as refusal:
-            flow.response, flow.metadata["refused"] = refusal.response, refusal.response.status_code
-            return
-        if not is_read:
+        await self._admit(flow)
+        if is_read := self.is_read((target.host, target.port)):
+            self.slots.give_back(flow)  # each request inside it is checked and counted instead
+        else:
+            await self._check_host(flow, target)
             flow.metadata["is_tunnel"] = True
             bypasses.tunnelled(self._callers.of(flow.client_conn).tally, target)
             flow.server_conn.via = routing.via(proxy_for(self.network_of(flow.client_conn), target))
@@ -105,12 +106,8 @@ class Bili:
     async def requestheaders(self, flow: http.HTTPFlow) -> None:
         if flow.error or flow.response:  # malformed, so that mitmproxy answers it, or already answered
             return
-        flow.metadata["signed"] = Signed.of(flow.request)
-        try:
-            await self._route(flow)
-        except Refusal as refusal:
-            flow.metadata["refused"] = refusal.response.status_code
-            self._relay.refuse(flow, refusal.response)
+        if refusal := await _refusal_from(self._route, flow):
+            self._relay.refuse(flow, refusal)
 
     async def request(self, flow: http.HTTPFlow) -> None:
         if "model_request" not in flow.metadata:
@@ -165,6 +162,7 @@ class Bili:
             await self.guard.admit(flow, target, is_proxied=bool(proxy))
 
     async def _route(self, flow: http.HTTPFlow) -> None:
+        flow.metadata["signed"] = Signed.of(flow.request)
         target = routing.target_of(flow.request)
         await self._admit(flow)
         flow.request.headers.pop("Proxy-Connection", None)
@@ -176,6 +174,7 @@ class Bili:
             route(flow, target)
         elif target.path.startswith("/__bili/"):
             self._relay.take_admin(flow, flow.metadata["tenant"])
+            flow.request.stream = flow.metadata["tenant"] != USER  # so that a stranger's body is not held in memory
         elif target.path.startswith("/bili/"):
             target = self._unwrap(flow, target)
             flow.request.host_header = target.authority
@@ -253,3 +252,19 @@ class Bili:
         routing.forward(flow, target, proxy_for(self.network_of(flow.client_conn), target))
         if flow.metadata["tenant"] != USER:
             pin(flow)
+
+
+async def _refusal_from(step: Callable[[http.HTTPFlow], Awaitable[None]], flow: http.HTTPFlow) -> http.Response | None:
+    """mitmproxy sends a flow on when its hook fails, which is right only for the user's own."""
+    try:
+        await step(flow)
+        return None
+    except Refusal as refusal:
+        response = refusal.response
+    except Exception:
+        if flow.metadata.get("tenant") == USER:
+            raise
+        logger.exception("cannot check a request")
+        response = Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "an internal error; see `bili logs`").response
+    flow.metadata["refused"] = response.status_code
+    return response

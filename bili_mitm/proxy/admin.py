@@ -42,6 +42,7 @@ class Admin:
         self,
         services: Services,
         launches: Launches,
+        page: Page,
         secret: str,
         hosts: Sequence[str],
         *,
@@ -53,7 +54,7 @@ class Admin:
         self._services = services
         self._launches = launches
         self._secret = secret
-        self._page = Page()
+        self._page = page
         self._health = {"ok": True, "version": __version__, "upstreams": hosts, "passthrough": passthrough}
         self._started = time.monotonic()
 
@@ -81,7 +82,6 @@ class Admin:
         app.router.add_post("/page/ticket", self._page.issue)
         app.router.add_post("/page/key", self._page.redeem)
         app.router.add_post("/page/ask/{name}", self.answer_page)
-        app.on_cleanup.append(self._page.close)
         return app
 
     async def _admits(self, request: web.Request) -> bool:

@@ -9,10 +9,12 @@ from bili_mitm.proxy.access.gate import Gate
 from bili_mitm.proxy.access.holders import holders_at
 from bili_mitm.proxy.access.host_guard import HostGuard
 from bili_mitm.proxy.access.limits import Limiter, Limits, Slots
+from bili_mitm.proxy.access.page_keys import PageKeys
 from bili_mitm.proxy.addon import Bili
 from bili_mitm.proxy.addresses import OwnAddress
 from bili_mitm.proxy.admin import Admin
 from bili_mitm.proxy.launches import Launches
+from bili_mitm.proxy.page import Page
 from bili_mitm.proxy.relay import Relay
 from bili_mitm.proxy.transport.destinations import Destinations
 from bili_mitm.proxy.transport.upstream import Upstream
@@ -38,7 +40,9 @@ async def assembled(
         stack.push_async_callback(destinations.close)
         upstream = Upstream(destinations)
         stack.push_async_callback(upstream.close)
-        admin = Admin(services, launches, secret, hosts, passthrough=config.passthrough, total_of=total_of)
+        # While a background proxy is away, another program can take its port and read the browser's key.
+        page = Page(stack.enter_context(closing(PageKeys(locate(USER), salt=secret if background else ""))))
+        admin = Admin(services, launches, page, secret, hosts, passthrough=config.passthrough, total_of=total_of)
         relay = Relay(admin.application())
         await relay.start()
         stack.push_async_callback(relay.close)

@@ -1,7 +1,7 @@
 """Serves the web page, and lets in the browser that `bili ui` opens.
 
 `bili ui` has the proxy's secret, and gets a ticket for the link. The page trades the ticket, once, for a key, which
-opens only the page's own routes and lasts a day. It is no cookie, since those go to every port of a host.
+opens only the page's own routes and lasts a day at most. It is no cookie, since those go to every port of a host.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from aiohttp import web
 
 from bili_mitm.config import Config
 from bili_mitm.errors import ArchiveUnavailable, BiliError, cause
-from bili_mitm.location import USER, Location, locate
+from bili_mitm.location import Location
 from bili_mitm.page import STATIC
 from bili_mitm.proxy.access.page_keys import PageKeys
 
@@ -41,8 +41,8 @@ HEADERS = {
 
 
 class Page:
-    def __init__(self) -> None:
-        self._keys = PageKeys(locate(USER))
+    def __init__(self, keys: PageKeys) -> None:
+        self._keys = keys
         self._threads = ThreadPoolExecutor(THREADS, thread_name_prefix="page")
 
     async def file(self, request: web.Request) -> web.Response:
@@ -73,9 +73,6 @@ class Page:
         with _answering_failures():
             body = await asyncio.wrap_future(self._threads.submit(_answer, *question))
         return web.Response(body=body, content_type="application/json", headers=HEADERS)
-
-    async def close(self, _: web.Application) -> None:
-        self._keys.close()
 
 
 def _answer(location: Location, config: Config, name: str, body: bytes) -> bytes:

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from bili_mitm import access_tokens
-from tests.proxy.transport.running import Proxy, eventually
+from tests.proxy.transport.running import Proxy, eventually, read_head
 from tests.proxy.transport.servers import Origin
 from tests.security.tokens import as_operator, new_tokens
 
@@ -35,6 +35,9 @@ def test_from_the_first_token_on_only_a_launch_gets_in_without_one(tmp_path, bac
             assert status("env-1234") == (200 if background else 401)
             proxy.finish(launch)
             assert proxy.client(launch).get(origin.url).status_code == 200
+            with proxy.socket() as stranger:
+                stranger.sendall(b"POST /__bili/page/key HTTP/1.1\r\nHost: a\r\nContent-Length: 200000000\r\n\r\n")
+                assert read_head(stranger).startswith("HTTP/1.1 401")
             assert client.get("/__bili/health").status_code == proxy.admin.get("/stats").status_code == 200
     finally:
         proxy.stop()

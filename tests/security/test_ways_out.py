@@ -20,6 +20,8 @@ real, asked = socket.getaddrinfo, set()
 def made_up(host, *more, **options):
     if host == "nowhere.test":
         raise socket.gaierror(socket.EAI_NONAME, "no such name")
+    if host == "failing.test":
+        raise RuntimeError
     turned = host == "turning.test" and host in asked
     asked.add(host)
     if host == "twofold.test":
@@ -27,6 +29,7 @@ def made_up(host, *more, **options):
     return real("127.0.0.2" if turned else "127.0.0.1", *more, **options)
 socket.getaddrinfo = made_up
 """
+DIRECT = ("a", "turning", "twofold", "nowhere", "failing", "opened", "unread")
 BODY = '{"model": "m", "max_tokens": 1, "messages": [{"role": "user", "content": "Hello."}]}'
 UPGRADE = "\r\nConnection: Upgrade\r\nUpgrade: websocket"
 WAYS = {
@@ -57,7 +60,7 @@ def site(tmp_path_factory):
             env={
                 "SSL_CERT_FILE": company.ca_file,
                 "HTTP_PROXY": way_out.url,
-                "NO_PROXY": "127.0.0.1,a.test,turning.test,twofold.test,nowhere.test,opened.test,unread.test",
+                "NO_PROXY": ",".join(["127.0.0.1", *(f"{name}.test" for name in DIRECT)]),
             },
             mitm={"domains": ["opened.test"]},
             gateway={
@@ -69,7 +72,7 @@ def site(tmp_path_factory):
             proxy=proxy, token=token, allowed=allowed, hidden=hidden, secure=secure, way_out=way_out, company=company
         )
         proxy.stop()
-    assert hidden.seen == [] and "Traceback" not in proxy.output
+    assert hidden.seen == [] and proxy.output.count("Traceback") == proxy.output.count("cannot check a request")
 
 
 def send(site, connection, opening, host="bili.example", token=None):
@@ -97,6 +100,10 @@ def test_each_way_reaches_an_allowed_address_and_no_other(site, way):
     for host in ("127.0.0.1", "a.test", "localhost", "localhost.", "127.1", "0x7f000001", "[::ffff:127.0.0.1]"):
         status, body = ask(site, way, f"{host}:{site.hidden.port}")
         assert (status, "gateway.allowedHosts" in body) == (403, True), host
+
+
+def test_a_request_that_cannot_be_checked_goes_nowhere(site):
+    assert {ask(site, way, f"failing.test:{site.hidden.port}")[0] for way in WAYS} == {500}
 
 
 def test_a_name_with_no_address_is_a_502(site):

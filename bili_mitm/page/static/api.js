@@ -1,4 +1,4 @@
-// Asks the proxy. The key from `bili ui` ends with the proxy, so every tab may have it; a token stays in its own tab.
+// Asks the proxy. The key from `bili ui` lasts a day at most, so every tab may have it; a token stays in its own tab.
 
 export class Locked extends Error {}
 export class Unreachable extends Error {}

@@ -21,19 +21,26 @@ type Entry = tuple[str, bool]  # a hash, and whether it is a ticket's
 class PageKeys:
     """Each method raises the archive's errors."""
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, salt: str = "") -> None:
+        """A key opens the page only where the salt is the same. A ticket holds everywhere."""
+        self._salt = salt
         self._expiries = Mirror(location, "page's keys", _expiries)
 
     async def issue_ticket(self) -> str:
-        return await self._expiries.run(lambda database: _add(database, TICKET_SECONDS, is_ticket=True))
+        ticket = secrets.token_urlsafe(24)
+        await self._expiries.run(lambda database: _add(database, (digest_of(ticket), True), TICKET_SECONDS))
+        return ticket
 
     async def redeem(self, ticket: str) -> str | None:
         """A new key, unless the ticket is wrong, too old or used."""
 
         def trade(database: Database) -> str | None:
             with database.writing():
-                found = database.rows("DELETE FROM page_keys WHERE digest = ? RETURNING 1", (digest_of(ticket),))
-                return _add(database, KEY_SECONDS, is_ticket=False) if found else None
+                if not database.rows("DELETE FROM page_keys WHERE digest = ? RETURNING 1", (digest_of(ticket),)):
+                    return None
+                key = secrets.token_urlsafe(32)
+                _add(database, (digest_of(self._salt + key), False), KEY_SECONDS)
+                return key
 
         if not await self._is_valid(entry := (digest_of(ticket), True)):
             return None
@@ -41,7 +48,7 @@ class PageKeys:
         return await self._expiries.run(trade)
 
     async def opens_page(self, key: str) -> bool:
-        return bool(key) and await self._is_valid((digest_of(key), False))
+        return bool(key) and await self._is_valid((digest_of(self._salt + key), False))
 
     async def _is_valid(self, entry: Entry) -> bool:
         if entry not in self._expiries.rows and not await self._expiries.refresh():
@@ -57,10 +64,8 @@ def _expiries(database: Database) -> dict[Entry, float]:
     return {(digest, bool(is_ticket)): expires for digest, is_ticket, expires in rows}
 
 
-def _add(database: Database, seconds: float, *, is_ticket: bool) -> str:
-    secret, now = secrets.token_urlsafe(32), time.time()
+def _add(database: Database, entry: Entry, seconds: float) -> None:
+    now = time.time()
     with database.writing():
         database.rows("DELETE FROM page_keys WHERE expires < ?", (now,))
-        row = (digest_of(secret), is_ticket, now + seconds)
-        database.rows("INSERT INTO page_keys (digest, is_ticket, expires) VALUES (?, ?, ?)", row)
-    return secret
+        database.rows("INSERT INTO page_keys (digest, is_ticket, expires) VALUES (?, ?, ?)", (*entry, now + seconds))

@@ -5,7 +5,7 @@ Their connections go to these very addresses, so a name cannot be checked at one
 
 import asyncio
 import socket
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
@@ -38,7 +38,8 @@ class Destinations(AbstractResolver):
         self._entries = entries
         self._own_ports = own_ports
         self._threads = ThreadPoolExecutor(LOOKUP_THREADS, thread_name_prefix="lookup")
-        self._known = TTLCache[tuple[str, int], asyncio.Future[list[str]]](REMEMBERED_HOSTS, REMEMBERED_SECONDS)
+        self._known: MutableMapping[tuple[str, int], asyncio.Future[list[str]]]
+        self._known = TTLCache(REMEMBERED_HOSTS, REMEMBERED_SECONDS)
 
     async def check(self, host: str, port: int, *, is_proxied: bool) -> list[str]:
         """The addresses to connect to, or none if the user's own proxy will find them.
