@@ -58,7 +58,8 @@ class KeyPair:
                 "`openssl pkey -in OLD -out NEW` removes it."
             ) from None
         except (ValueError, UnsupportedAlgorithm):
-            raise ConfigError(f"{self.key_file} holds no private key in PEM format.") from None
+            hint = "--tls-key or gateway.keyFile names the key's file."
+            raise ConfigError(f"{self.key_file} holds no private key in PEM format. {hint}") from None
         if key.public_key() != leaf.public_key():
             raise ConfigError(f"the TLS key {self.key_file} does not match the first certificate in {self.cert_file}.")
         context = SSL.Context(SSL.TLS_SERVER_METHOD)
