@@ -43,7 +43,7 @@ def converse(engine, steps, output, project="/project"):
         )
         with engine.archive.writing():
             for _ in range(stride):
-                ledger.note(turn.branch.conversation, sample, Course())
+                ledger.note(turn.branch.id, sample, Course())
     return turn.branch.conversation
 
 

@@ -83,8 +83,8 @@ class Bookkeeper:
         is_server = isinstance(archive.location, Schema)
         with archive.writing():
             for due in (unwritten := self._unwritten(archive, entry) if is_server else [entry]):
-                if due.step and archive.store.exists(due.holder.branch):
-                    archive.ledger.note(due.holder.conversation, *due.step)
+                if due.step:
+                    archive.ledger.note(due.holder.branch, *due.step)
                 conversation = due.holder.conversation or NO_CONVERSATION
                 archive.spending.add(conversation, due.provider, due.model, due.bills, due.made)
         if is_server:

@@ -8,7 +8,7 @@ import sys
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -61,6 +61,13 @@ class Database(ABC):
     @abstractmethod
     def rows(self, statement: str, parameters: Any = ()) -> list[Any]:
         """Straight from the driver, for what every request or search runs: SQLAlchemy takes longer than a query."""
+
+    def together(self, *changes: tuple[str, Sequence[Any]]) -> list[Any]:
+        """Run statements, each with its `?` parameters, in one round trip. Returns the rows of the last.
+
+        None may read or change a row that another changes, since a server need not keep their order.
+        """
+        return [self.rows(*change) for change in changes][-1]
 
     @abstractmethod
     def run(self, statement: Executable, parameters: Any = None) -> CursorResult[Any]:
@@ -121,6 +128,10 @@ class Database(ABC):
             self.denylist.fingerprints += unpack(data, list[Fingerprint])
             self._last_denied = row
 
+    def _take_up_changes(self) -> None:
+        self._format()  # a newer bili may have migrated the archive since it was opened
+        self._read_denylist()
+
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Within this, every query sees the archive as it was at the first. It keeps no writer waiting."""
@@ -141,8 +152,7 @@ class Database(ABC):
             return
         with self._transaction(writing=True):
             if (version := self.data_version()) != self._checked:
-                self._format()  # a newer bili may have migrated the archive since it was opened
-                self._read_denylist()
+                self._take_up_changes()
                 self._checked = version
             yield
 

@@ -13,11 +13,14 @@ from bili_mitm.archive.sql import among
 from bili_mitm.archive.store import Store
 from bili_mitm.errors import BiliError
 
-_NOTE = """
-INSERT INTO usage (conversation, history, input, course) VALUES (?, ?, ?, ?)
+_LIVING = f"FROM branches WHERE id = ? AND updated != {FORGOTTEN}"
+_NOTE = f"""
+INSERT INTO usage (history, input, course, conversation) SELECT ?, ?, ?, conversation {_LIVING}
 ON CONFLICT (conversation) DO UPDATE SET history = excluded.history, input = excluded.input, course = excluded.course
 """
-_SAMPLE = "INSERT INTO samples (conversation, time, history, view, cached, block) VALUES (?, ?, ?, ?, ?, ?)"
+_SAMPLE = f"""
+INSERT INTO samples (time, history, view, cached, block, conversation) SELECT ?, ?, ?, ?, ?, conversation {_LIVING}
+"""
 _CHILD, _PARENT = branches.alias(), branches.alias()
 _FORK_OF = (
     select(func.min(_PARENT.c.conversation))
@@ -74,9 +77,10 @@ class Ledger:
     def __init__(self, database: Database, store: Store) -> None:
         self.run, self._rows, self.store = database.run, database.rows, store
 
-    def note(self, conversation: str, sample: Sample, course: Course) -> None:
-        self._rows(_NOTE, (conversation, sample.history, sample.view, msgspec.json.encode(course).decode()))
-        self._rows(_SAMPLE, (conversation, *sample))
+    def note(self, branch: int, sample: Sample, course: Course) -> None:
+        """For the branch's conversation, unless that has been forgotten."""
+        last = (sample.history, sample.view, msgspec.json.encode(course).decode())
+        self.store.database.together((_NOTE, (*last, branch)), (_SAMPLE, (*sample, branch)))
 
     def samples(self, conversation: str) -> list[Sample]:
         query = select(*(samples.c[name] for name in Sample._fields)).where(samples.c.conversation == conversation)

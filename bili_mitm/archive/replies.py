@@ -34,6 +34,7 @@ _ACCEPT = f"""
 UPDATE branches SET updated = :now WHERE id = :branch AND tip = :tip AND updated != {FORGOTTEN} RETURNING
 (SELECT max(sequence) FROM branches), EXISTS (SELECT 1 FROM entries WHERE branch = :branch AND position = :length)
 """
+_DELETE_REPLY = "DELETE FROM entries WHERE branch = ? AND position >= ? AND echo != 0"
 _DELETE_UNREAD = """
 DELETE FROM originals WHERE id IN ?
 AND NOT EXISTS (SELECT 1 FROM index_sources WHERE source = originals.id AND shard IS NOT NULL) RETURNING id
@@ -51,6 +52,7 @@ class Accepted(NamedTuple):
 
 class StoredReply(NamedTuple):
     branch: int  # the one that holds it: that of the history, unless the reply was cut or discarded
+    position: int  # of its first item
     echo: int
     moment: Moment
     entries: list[Entry]  # with `kinds_hash` as their key, and no chain
@@ -80,7 +82,7 @@ class Replies:
         """Those to the branch's whole history, which has this length. The branch's own comes first."""
         rows = self._rows(_AFTER, {"branch": branch, "length": length})
         return [
-            StoredReply(holder, echo, Moment(*moment), [Entry(*row[4:]) for row in own])
+            StoredReply(holder, length, echo, Moment(*moment), [Entry(*row[4:]) for row in own])
             for (holder, echo, *moment), own in groupby(rows, lambda row: row[:4])
         ]
 
@@ -126,14 +128,13 @@ class Replies:
         The index can give up an original only at great cost. So one that it has read is overwritten with its echo
         where the index stays true, and is otherwise left, out of any reach, for the next `bili forget` or `prune`.
         """
-        self._rows(
-            "DELETE FROM entries WHERE branch = ? AND ref >= ? AND echo != 0", (reply.branch, reply.entries[0].ref)
-        )
+        entries = (_DELETE_REPLY, (reply.branch, reply.position))
+        originals = (_DELETE_UNREAD, ([entry.original for entry in reply.entries],))
+        deleted = {row for (row,) in self.database.together(entries, originals)}
         if reply.branch != branch:
             self._rows("UPDATE delegations SET parent = ? WHERE parent = ?", (branch, reply.branch))
             self._rows("DELETE FROM layouts WHERE branch = ?", (reply.branch,))
             self._rows("DELETE FROM branches WHERE id = ?", (reply.branch,))
-        deleted = {row for (row,) in self._rows(_DELETE_UNREAD, ([entry.original for entry in reply.entries],))}
         for entry, (item_hash, raw, item) in zip(reply.entries, echo, strict=False):
             if len(echo) == len(reply.entries) and entry.original not in deleted and kinds_hash(item) == entry.key:
                 data = shrink(self.database.denylist.clean_json(raw))

@@ -42,13 +42,14 @@ type By = Literal["day", "conversation"]
 class Spending:
     def __init__(self, database: Database) -> None:
         self.run, self._rows, self._writing = database.run, database.rows, database.writing
+        self._together = database.together
 
     def add(self, conversation: str, provider: str, model: str, bills: Mapping[Kind, Bill], at: float = 0) -> None:
         """The day is the user's local one, `at` this time or else now."""
         now = at or time.time()
+        place = (conversation, _day(now), provider, model)
         with self._writing():  # which refuses an archive that a newer bili has migrated
-            for kind, bill in bills.items():
-                self._rows(_ADD, (conversation, _day(now), provider, model, kind, now, *structs.astuple(bill)))
+            self._together(*((_ADD, (*place, kind, now, *structs.astuple(bill))) for kind, bill in bills.items()))
 
     def swap_receipt(self, writer: str, expected: int, number: int) -> int:
         """Note the number of a writer's newest entry. Returns the one before, which is nearly always `expected`."""

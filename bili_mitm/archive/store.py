@@ -10,7 +10,7 @@ from itertools import batched, pairwise, starmap
 from typing import Any, NamedTuple
 
 from msgspec import DecodeError, Struct, structs
-from sqlalchemy import ColumnElement, Row, case, func, select
+from sqlalchemy import Row, case, func, select
 
 from bili_mitm.archive.database import Database, expand, shrink, zstd
 from bili_mitm.archive.schema import FORGOTTEN, branches, conversations, entries, originals
@@ -221,11 +221,14 @@ class Store:
         return range(last - count + 1, last + 1)
 
     def add_entries(self, branch: int, start: int, new: Sequence[Entry], moment: Moment, echo: int = 0) -> None:
-        own = enumerate(new, start)
-        self._for_all(
-            _ADD_ENTRIES,
-            ((branch, at, e.ref, e.key, e.chain, e.original, e.tokens, e.rounds, *moment, echo) for at, e in own),
+        self.add_dated_entries(branch, start, [(entry, moment) for entry in new], echo)
+
+    def add_dated_entries(self, branch: int, start: int, new: Iterable[tuple[Entry, Moment]], echo: int = 0) -> None:
+        rows = (
+            (branch, at, e.ref, e.key, e.chain, e.original, e.tokens, e.rounds, *moment, echo)
+            for at, (e, moment) in enumerate(new, start)
         )
+        self._for_all(_ADD_ENTRIES, rows)
 
     def add_delegation(self, subagent: str, ref: int, parent: int, after: int) -> None:
         self._rows(_ADD_DELEGATION, (subagent, ref, parent, after))
@@ -330,7 +333,8 @@ class Store:
 
     def of_session(self, session_id: str) -> list[int]:
         """The branches last used under a client's id."""
-        return self._newest(conversations.c.session_id == session_id) if session_id else []
+        bearers = "conversation IN (SELECT id FROM conversations WHERE session_id = ?)"
+        return self._newest(bearers, session_id) if session_id else []
 
     def current_of_session(self, session_id: str) -> int | None:
         """The branch that the user means by a client's id, which any request can bear.
@@ -345,16 +349,16 @@ class Store:
         )
 
     def ending_in(self, chains: Iterable[int]) -> list[int]:
-        return self._newest(branches.c.tip.in_(list(chains)))
+        return self._newest("tip IN ?", list(chains))
 
     def holding(self, chain: int) -> list[int]:
-        return self._newest(branches.c.id.in_(select(entries.c.branch).where(entries.c.chain == chain)))
+        return self._newest("id IN (SELECT branch FROM entries WHERE chain = ?)", chain)
 
     def beside(self, others: Iterable[int]) -> list[int]:
         """The branches last used in the conversations of these."""
-        other = branches.alias()
-        return self._newest(conversations.c.id.in_(select(other.c.conversation).where(other.c.id.in_(list(others)))))
+        return self._newest("conversation IN (SELECT conversation FROM branches WHERE id IN ?)", list(others))
 
-    def _newest(self, condition: ColumnElement[bool]) -> list[int]:
-        query = select(branches.c.id).join(conversations).where(condition, ~branches.c.side)
-        return list(self.run(query.order_by(branches.c.sequence.desc()).limit(CANDIDATES)).scalars())
+    def _newest(self, condition: str, value: object) -> list[int]:
+        """`+ 0` keeps the database from going through all branches in their order."""
+        query = f"SELECT id FROM branches WHERE {condition} AND NOT side ORDER BY sequence + 0 DESC LIMIT {CANDIDATES}"
+        return [branch for (branch,) in self._rows(query, (value,))]

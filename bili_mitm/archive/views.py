@@ -1,13 +1,13 @@
 """Reads and writes what bili adds to a history: layouts, blocks, hidden rounds and relayed summaries."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 from msgspec import DecodeError, Struct, structs
-from sqlalchemy import Row, delete, insert, select
+from sqlalchemy import delete, insert, select
 
 from bili_mitm.archive.database import Database, pack, unpack, zstd
-from bili_mitm.archive.schema import blocks, branches, continuations, conversations, handoffs, orders, rounds
+from bili_mitm.archive.schema import blocks, branches, continuations, handoffs, orders, rounds
 from bili_mitm.archive.sql import among
 from bili_mitm.archive.store import NO_LIMIT, Lineage, Store
 from bili_mitm.folding.layout import Block, Layout
@@ -19,6 +19,15 @@ SELECT length, id, data FROM layouts WHERE id = (
     SELECT id FROM layouts WHERE branch = ? AND (length, id) < (?, ?) ORDER BY length DESC, id DESC LIMIT 1
 )
 """
+_HANDOFFS = f"""
+SELECT branch, ending, ref, (SELECT conversation FROM branches WHERE id = branch),
+    (SELECT session_id FROM conversations WHERE id = (SELECT conversation FROM branches WHERE id = branch))
+FROM (
+    SELECT id AS number, branch, ending, ref, branch IN (
+        SELECT id FROM branches WHERE conversation IN (SELECT id FROM conversations WHERE session_id = ?)
+    ) AS own FROM handoffs ORDER BY own DESC, number DESC LIMIT {RECENT_HANDOFFS}
+) AS recent ORDER BY own DESC, number DESC
+"""
 _ADD_CONTINUATION = """
 INSERT INTO continuations (first, last, conversation, data) VALUES (?, ?, ?, ?)
 ON CONFLICT (first) DO UPDATE SET last = excluded.last, conversation = excluded.conversation, data = excluded.data
@@ -28,6 +37,16 @@ ON CONFLICT (first) DO UPDATE SET last = excluded.last, conversation = excluded.
 class StoredLayout(Struct):
     layout: Layout  # without its blocks
     blocks: list[int]
+
+
+class RelayedSummary(NamedTuple):
+    """The end of a summary that a client asked for. A history that opens with it continues the branch from `ref`."""
+
+    branch: int
+    ending: str
+    ref: int
+    conversation: str
+    session_id: str
 
 
 class Views:
@@ -154,12 +173,6 @@ class Views:
         if ending := self.database.denylist.longest_clean(ending):
             self.run(insert(handoffs), {"branch": branch, "ending": ending, "ref": ref})
 
-    def handoffs(self, session_id: str) -> list[Row[Any]]:
-        """Recent summaries with their conversation and its client's id: first those under this id, and newest first."""
-        query = select(handoffs, branches.c.conversation, conversations.c.session_id)
-        query = query.select_from(handoffs.join(branches).join(conversations))
-        return list(
-            self.run(
-                query.order_by(conversations.c.session_id != session_id, handoffs.c.id.desc()).limit(RECENT_HANDOFFS)
-            )
-        )
+    def handoffs(self, session_id: str) -> list[RelayedSummary]:
+        """Recent ones: first those under this id, and newest first."""
+        return list(map(RelayedSummary._make, self._rows(_HANDOFFS, (session_id,))))

@@ -5,10 +5,8 @@ abandoned by a rewind before the compaction.
 """
 
 from bisect import bisect_right
-from typing import Any
 
-from sqlalchemy import Row
-
+from bili_mitm.archive.views import RelayedSummary
 from bili_mitm.conversations.branches import Branch, Branches
 from bili_mitm.conversations.matching import Incoming, Match
 from bili_mitm.conversations.replies import find_echo
@@ -45,7 +43,7 @@ def _kept_result(branch: Branch, incoming: Incoming) -> int | None:
     return next((at for at in range(len(branch.keys))[-KEPT_ITEMS:] if branch.keys[at] in kept), None)
 
 
-def _handoff(branches: Branches, incoming: Incoming) -> Row[Any] | None:
+def _handoff(branches: Branches, incoming: Incoming) -> RelayedSummary | None:
     session_id = incoming.request.session_id
     if not (handoffs := branches.archive.views.handoffs(session_id)):
         return None
@@ -61,25 +59,25 @@ def _handoff(branches: Branches, incoming: Incoming) -> Row[Any] | None:
     return found[0] if found and not _of_several(found) else None
 
 
-def _of_several(handoffs: list[Row[Any]]) -> bool:
+def _of_several(handoffs: list[RelayedSummary]) -> bool:
     return len({handoff.conversation for handoff in handoffs}) > 1
 
 
-def _keeps_result(branches: Branches, incoming: Incoming, handoff: Row[Any]) -> bool:
+def _keeps_result(branches: Branches, incoming: Incoming, handoff: RelayedSummary) -> bool:
     match = _keeping_tail(branches, incoming, handoff)
     return match is not None and _kept_result(match.branch, incoming) is not None
 
 
-def _was_continued(branches: Branches, handoff: Row[Any]) -> bool:
+def _was_continued(branches: Branches, handoff: RelayedSummary) -> bool:
     return branches.archive.store.compacted_since(handoff.conversation, handoff.branch)
 
 
-def _summarised(branches: Branches, handoff: Row[Any]) -> Match:
+def _summarised(branches: Branches, handoff: RelayedSummary) -> Match:
     branch = branches.get(handoff.branch)
     return Match(branch, 0, last_ref=min(handoff.ref, branches.archive.store.newest_ref(branch.id)))
 
 
-def _keeping_tail(branches: Branches, incoming: Incoming, handoff: Row[Any]) -> Match | None:
+def _keeping_tail(branches: Branches, incoming: Incoming, handoff: RelayedSummary) -> Match | None:
     """For a client that had only the older part summarised. The rest is in the branch that this part came from."""
     branch = branches.get(handoff.branch)
     if branch.head.side:

@@ -59,8 +59,9 @@ def _stored_candidates(branches: Branches, incoming: Incoming) -> list[int]:
     """The branches under the id, those that end near the history's end, and those that share the most with it."""
     store, hashes = branches.archive.store, chains(incoming.outlines)
     found = [*store.of_session(incoming.request.session_id), *store.ending_in(hashes[-RECENT_ITEMS:])]
-    held = bisect_left(hashes, True, key=lambda chain: not store.holding(chain))
-    if held > opening_length(incoming.outlines):
+    opening = opening_length(incoming.outlines)
+    if opening < len(hashes) and store.holding(hashes[opening]):
+        held = bisect_left(hashes, True, opening + 1, key=lambda chain: not store.holding(chain))
         found += (holders := store.holding(hashes[held - 1]))
         if any(outline.answers for outline in incoming.outlines[held : held + 1]):
             found += store.beside(holders)  # a blanked result changes all the hashes after it

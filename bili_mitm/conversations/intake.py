@@ -226,8 +226,8 @@ class Intake:
             for ref, o, chain, original in zip(refs, outlines, chains(outlines, branch.tip), originals, strict=True)
         ]
         replayable = self._attach_rounds(branch, new, span)
-        archive.store.add_entries(branch.id, len(branch.entries), new[:reused], echo.reply.moment if echo else moment)
-        archive.store.add_entries(branch.id, len(branch.entries) + reused, new[reused:], moment)
+        moments = [echo.reply.moment if echo and at < reused else moment for at in range(len(new))]
+        archive.store.add_dated_entries(branch.id, len(branch.entries), zip(new, moments, strict=True))
         return new, replayable
 
     def _attach_rounds(self, branch: Branch, new: list[Entry], span: range) -> bool:

@@ -6,7 +6,7 @@ would do with one step, but would slow down for as long as a backup keeps its ol
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
@@ -91,6 +91,12 @@ class PostgresDatabase(Database):
             return 0
         return int(version)
 
+    def _take_up_changes(self) -> None:
+        """With other proxies at work this comes at nearly every write, so one statement tells if there are any."""
+        query = "SELECT version_num, (SELECT count(*) FROM denylist WHERE id > ?) FROM alembic_version"
+        if self.rows(query, (self._last_denied,)) != [(str(schema.VERSION), 0)]:
+            super()._take_up_changes()
+
     def check(self) -> None:
         """An outage is left for a statement to meet, since the engine can do without the archive."""
 
@@ -123,6 +129,11 @@ class PostgresDatabase(Database):
 
     def rows(self, statement: str, parameters: Any = ()) -> list[Any]:
         return self.call(partial(_fetch, *translated(statement, parameters)))
+
+    def together(self, *changes: tuple[str, Sequence[Any]]) -> list[Any]:
+        *others, last = (statement for statement, _ in changes)
+        named = ", ".join(f"change{number} AS ({statement})" for number, statement in enumerate(others))
+        return self.rows(f"WITH {named} {last}" if others else last, [one for _, values in changes for one in values])
 
     def call[T](self, work: Callable[[Session], T]) -> T:
         """Do some work on a connection. Raises DBAPIError or ArchiveUnavailable."""
