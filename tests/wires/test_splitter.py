@@ -7,7 +7,7 @@ import pytest
 
 from bili_mitm.wires import wire_for
 from bili_mitm.wires.rawjson import mark
-from bili_mitm.wires.splitter import Splitter
+from bili_mitm.wires.splitter import SEARCHED, Splitter
 from tests.clients import DIALECTS, WIRES, contents
 
 
@@ -44,3 +44,19 @@ def test_any_series_of_bodies_reads_as_it_would_afresh(kind, monkeypatch):
         assert request.marks in ((), list(map(mark, request.items)))
 
     assert sum(size < 40_000 for size in read_sizes) > 15
+
+
+def test_each_of_many_conversations_is_read_only_where_it_is_new(monkeypatch):
+    clients, splitter = [WIRES[0]("http://provider") for _ in range(SEARCHED * 2)], Splitter()
+    url = clients[0].base + clients[0].path()
+    wire, read_sizes = wire_for(url), []
+    afresh = wire.read
+    monkeypatch.setattr(wire, "read", lambda *asked: read_sizes.append(len(asked[2])) or afresh(*asked))
+
+    for items in (100, 2):
+        read_sizes.clear()
+        for number, client in enumerate(clients):
+            client.history += [client.user(f"Step {step} of {number}. " * 80) for step in range(items)]
+            splitter.read(wire, url, {}, json.dumps(client.body()).encode())
+
+    assert max(read_sizes) < 20_000
