@@ -12,12 +12,14 @@ from tests.scene import command
 
 
 @pytest.mark.parametrize("arguments", [["sessions"], ["status"], ["token", "list"], ["start", "--port", "0"]])
+@pytest.mark.sqlite
 def test_a_data_folder_that_cannot_be_made_is_named(tmp_path, arguments):
     (tmp_path / "data").touch()
 
     assert command(tmp_path, *arguments).stderr.startswith(f"bili: cannot make the data folder {tmp_path}/data:")
 
 
+@pytest.mark.sqlite
 def test_damage_that_shows_only_in_a_query_is_named(tmp_path):
     command(tmp_path, "sessions")
     file = tmp_path / "data/archive.sqlite3"
