@@ -234,7 +234,7 @@ def test_a_page_says_when_its_proxy_has_gone_and_unlocks_when_a_new_link_is_open
 
 def test_beyond_loopback_the_page_asks_for_a_token_and_shows_only_its_archive(tab, tmp_path, strict):
     tokens = {name: new_token(tmp_path, name) for name in ("ann", "bob")}
-    proxy = Proxy(tmp_path, prelude=AS_FOREIGN)
+    proxy = Proxy(tmp_path, prelude=AS_FOREIGN, gateway={"allowedHosts": ["127.0.0.1"]})
     try:
         for name, token in tokens.items():
             Anthropic(f"{proxy.url}/bili/~{token}/{strict.url}").ask(f"I am {name}.")

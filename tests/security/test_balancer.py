@@ -11,7 +11,7 @@ from tests.proxy.transport.servers import Origin
 from tests.security.tokens import as_operator, new_tokens
 
 
-@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("background", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_from_the_first_token_on_only_a_launch_gets_in_without_one(tmp_path, background):
     proxy = Proxy(tmp_path, background_on=0 if background else None)
     try:

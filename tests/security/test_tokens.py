@@ -53,6 +53,7 @@ def scene(shared, strict, wire):
     return scene
 
 
+@pytest.mark.sqlite  # the namespace has no way to the database
 def test_on_a_real_address_nobody_gets_in_without_a_token_not_even_over_loopback(tmp_path):
     isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && ip addr add 10.9.8.7 dev lo && exec "$@"', "-"]
     if sys.platform != "linux" or subprocess.run([*isolated, "true"], capture_output=True).returncode:

@@ -178,6 +178,7 @@ def test_a_refused_tunnel_leaves_its_token_to_no_later_request(site):
         assert connection.recv(1) == b""
 
 
+@pytest.mark.slow
 def test_passthrough_is_no_way_around(site, tmp_path):
     [token] = new_tokens(tmp_path, "ann")
     passing = SimpleNamespace(proxy=Proxy(tmp_path, passthrough=True), token=token)
