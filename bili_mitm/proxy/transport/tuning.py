@@ -5,6 +5,8 @@ import gc
 import resource
 import sys
 
+from mitmproxy import http
+
 OPEN_FILES = 10_240  # OPEN_MAX, above which macOS may refuse
 READ_BYTES = 1024 * 1024
 LARGEST_REUSED_BYTES = 31 * 1024 * 1024  # just under the most that glibc allows
@@ -13,6 +15,8 @@ LARGEST_REUSED_BYTES = 31 * 1024 * 1024  # just under the most that glibc allows
 def tune() -> None:
     sys.setswitchinterval(0.001)  # how long a stream may wait for the engine's thread to let go
     gc.freeze()  # the libraries, which every full collection would walk again
+    # This check of types, which `python -O` drops, leaves exceptions in cycles. Their frames keep whole bodies alive.
+    http.MessageData.__post_init__ = lambda self: None  # type: ignore[method-assign]
     # glibc maps fresh pages for any block larger than the largest so far freed, as each body of a growing history is.
     bytes(LARGEST_REUSED_BYTES)
     # macOS starts a process with 256 descriptors, and each tunnel takes two.
