@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -87,6 +88,12 @@ class OwnAddress:
             or (origin is not None and not is_same_origin and not self.is_in(origin))
             or headers.get("sec-fetch-site") in ("cross-site", "same-site")
         )
+
+
+def bears(headers: Mapping[str, str], secret: str) -> bool:
+    """Whether the request has this secret as its bearer token."""
+    offered = headers.get("authorization", "").encode(errors="replace")
+    return bool(secret) and secrets.compare_digest(offered, f"Bearer {secret}".encode(errors="replace"))
 
 
 def is_for_display(headers: Mapping[str, str]) -> bool:

@@ -1,7 +1,6 @@
 """The routes under `/__bili/`."""
 
 import asyncio
-import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from bili_mitm.daemon.launch import Launch, Tally
 from bili_mitm.location import USER, locate
 from bili_mitm.proxy import inside
 from bili_mitm.proxy.access.gate import ANONYMOUS
+from bili_mitm.proxy.addresses import bears
 from bili_mitm.proxy.launches import Launches
 from bili_mitm.proxy.page import FILE_NAME, Page
 from bili_mitm.proxy.turns.services import Services
@@ -92,7 +92,7 @@ class Admin:
             admitted += [self.health, self.stats]
         if tenant not in (USER, ANONYMOUS):
             admitted += [self.call_tool, self.answer_page]
-        if handler in admitted or _bears(request, self._secret):
+        if handler in admitted or bears(request.headers, self._secret):
             return True
         return handler == self.answer_page and await self._page.has_key(request)
 
@@ -146,11 +146,6 @@ class Admin:
         tenant = request.headers[TENANT]
         location = locate(USER if tenant == ANONYMOUS else tenant)  # a stranger gets here only with the user's key
         return await self._page.answer(request, location, self._launches.caller("").config)
-
-
-def _bears(request: web.Request, secret: str) -> bool:
-    offered = request.headers.get("Authorization", "").encode(errors="replace")
-    return secrets.compare_digest(offered, f"Bearer {secret}".encode())
 
 
 class _BadBody(Exception):

@@ -1,7 +1,6 @@
 """The routes of a gateway: for its load balancer, its scraper, its operator and the set-up of its clients."""
 
 import asyncio
-import secrets
 from http import HTTPStatus
 from typing import Protocol
 
@@ -10,6 +9,7 @@ from mitmproxy import http
 
 from bili_mitm.location import USER
 from bili_mitm.proxy.access.gate import Gate
+from bili_mitm.proxy.addresses import bears
 from bili_mitm.proxy.serving.certificate import Certificate
 from bili_mitm.proxy.serving.figures import HOLDERS, Figures, Sums
 from bili_mitm.proxy.serving.setup import METRICS_VARIABLE, Setup
@@ -57,7 +57,8 @@ class Routes:
                 flow.response.raw_content = b""
 
     async def _answer(self, flow: http.HTTPFlow, path: str) -> http.Response | None:
-        if path.startswith(LAUNCHES) and flow.request.method == "PUT" and _bears(flow, self._setup.secret):
+        has_secret = bears(flow.request.headers, self._setup.secret)
+        if path.startswith(LAUNCHES) and flow.request.method == "PUT" and has_secret:
             if self._setup.config.gateway.workers > 1 or self._condition.is_draining:  # the launcher starts its own
                 raise Refusal(HTTPStatus.CONFLICT, "a proxy that has workers, or is stopping, takes no launch")
         elif _may_have_body(flow.request):  # mitmproxy would hold all of it before it answered
@@ -67,7 +68,7 @@ class Routes:
         elif path == METRICS:
             await self._admit_scraper(flow)
             return await asyncio.to_thread(self._metrics, await self._sums.figures())
-        elif path == HOLDERS_TOTAL and _bears(flow, self._setup.secret):
+        elif path == HOLDERS_TOTAL and has_secret:
             return _response(HTTPStatus.OK, msgspec.json.encode(await self._sums.total(HOLDERS)), "application/json")
         elif path == CA:
             await self._gate.admit(flow)
@@ -86,7 +87,7 @@ class Routes:
         return _response(status, msgspec.json.encode(body), "application/json")
 
     async def _admit_scraper(self, flow: http.HTTPFlow) -> None:
-        if _bears(flow, self._setup.metrics_token):
+        if bears(flow.request.headers, self._setup.metrics_token):
             return
         try:
             tenant = await self._gate.admit(flow)
@@ -100,11 +101,6 @@ class Routes:
 
         expires = self._certificate.expires.timestamp() if self._certificate else None
         return _response(HTTPStatus.OK, metrics.exposition(figures, expires), metrics.CONTENT_TYPE)
-
-
-def _bears(flow: http.HTTPFlow, secret: str) -> bool:
-    offered = flow.request.headers.get("Authorization", "").encode(errors="replace")
-    return bool(secret) and secrets.compare_digest(offered, f"Bearer {secret}".encode(errors="replace"))
 
 
 def _may_have_body(request: http.Request) -> bool:
