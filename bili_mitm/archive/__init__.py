@@ -73,11 +73,6 @@ class Archive:
 
         return PostgresSpace(cast("PostgresDatabase", self.database))
 
-    @property
-    def path(self) -> Path:
-        assert isinstance(self.database, SqliteDatabase)
-        return self.database.path
-
     def __enter__(self) -> Self:
         return self
 

@@ -72,8 +72,8 @@ def _report(source: Source, done: Copied | None, seconds: float) -> Iterator[str
         again = ", in place of the earlier copy" if done.outcome is Outcome.UPDATED else ""
         rows = done.rows
         yield f"copied {count(rows['conversations'], 'conversation')} in {seconds:.1f} s{again}."
-        yield f"All {count(sum(rows.values()), 'row')} of {len(rows)} tables read back the same, and"
-        yield f"{rows['originals'] - done.unreadable:,} of {count(rows['originals'], 'original')} decompress."
+        yield f"All {sum(rows.values()):,} rows of {len(rows)} tables read back the same, and"
+        yield f"{rows['originals'] - done.unreadable:,} of {rows['originals']:,} originals decompress."
     if done and done.unreadable:
         yield "The others are damaged in the source too."
     if source.token and source.token.revoked:

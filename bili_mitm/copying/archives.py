@@ -19,15 +19,16 @@ from bili_mitm.archive import Archive, schema
 from bili_mitm.archive.database import expand, zstd
 from bili_mitm.archive.maintenance import Job
 from bili_mitm.archive.postgres import bulk
+from bili_mitm.archive.postgres.bulk import Row
 from bili_mitm.archive.postgres.database import PostgresDatabase
 from bili_mitm.archive.sqlite.snapshot import Snapshot, snapshot
-from bili_mitm.copying.tallies import Row, Tally, fingerprint
+from bili_mitm.copying.tallies import Tally, fingerprint
 from bili_mitm.errors import ArchiveError
 from bili_mitm.forgetting import deletion, tombstones
 
 # These belong to the running proxies, or are files beside a SQLite archive. The search index is built anew.
 _LEFT_OUT = ("alembic_version", "tokens", "page_keys", "receipts", "holds", "maintenance", "tombstones")
-TABLES = [table for name, table in schema.metadata.tables.items() if not name.startswith((*_LEFT_OUT, "index_"))]
+TABLES = [table for name, table in schema.metadata.tables.items() if name not in _LEFT_OUT and "index_" not in name]
 MERGED = (schema.spending, schema.memory_switches)  # they have no ids, so what the target has of its own can stay
 REPLACED = [table for table in TABLES if table not in MERGED]
 JOB = "copying"
@@ -84,16 +85,17 @@ class Copy:
 
     def plan(self) -> Outcome:
         name, run = self.target.name, self.database.run
+        has_others = ArchiveError(f"{name} already holds other conversations, and a copy cannot merge. {BY_CAPSULE}")
         if not (earlier := Job(self.database, JOB).last()):
             if any(run(select(table).limit(1)).first() for table in REPLACED):
-                raise ArchiveError(f"{name} already holds other conversations, and a copy cannot merge. {BY_CAPSULE}")
+                raise has_others
             return Outcome.COPIED
         whole, replaced = earlier.detail.split()
         if fingerprint(self.sent, TABLES) == whole:
             return Outcome.PRESENT
         ids = {row[0] for row in self.source.rows_of(schema.conversations)}
         if not ids.issuperset(run(select(schema.conversations.c.id)).scalars()):
-            raise ArchiveError(f"{name} already holds other conversations, and a copy cannot merge. {BY_CAPSULE}")
+            raise has_others
         held = defaultdict[Table, Tally](Tally)
         for table in REPLACED:
             bulk.read(self.database, table, held[table].add)
@@ -108,6 +110,7 @@ class Copy:
         for _ in self.target.index.discard():
             pass
         self.sent = {table: self._transfer(table, originals) for table in TABLES}
+        self.target.index.list_new()  # of a whole archive, this would take a proxy longer than it may wait
         for table, rows in own.items():
             if rows:
                 run(insert(table).on_conflict_do_nothing(), rows)

@@ -1,14 +1,13 @@
 """Counts and hashes the rows of tables, in whatever order they come, to tell whether two databases hold the same."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 import xxhash
 from sqlalchemy import Table
 
-type Row = Sequence[Any]
+from bili_mitm.archive.postgres.bulk import Row
 
 
 @dataclass

@@ -209,8 +209,7 @@ def test_a_deletion_that_was_cut_short_is_finished_in_the_copy(source, copy, tar
     assert contents(source)["originals"] and not contents(target)["originals"]
 
 
-def test_damage_in_the_source_is_named(tmp_path, folder, copy, capsys, monkeypatch):
-    monkeypatch.setattr(db, "build_index", id)
+def test_damage_in_the_source_is_named(tmp_path, folder, copy, capsys):
     with pytest.raises(BiliError, match="holds no archive"):
         copy()
     (folder / FILE).write_text("This is no database. " * 100)

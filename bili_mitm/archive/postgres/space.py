@@ -101,9 +101,10 @@ class PostgresSpace(Space):
 
         A deleted row that some transaction can still see would be carried over, so those are waited for.
         """
-        now, deadline = self._rows("SELECT CAST(xid(pg_current_xact_id()) AS text)")[0], time.monotonic()
+        [now] = self._rows("SELECT CAST(xid(pg_current_xact_id()) AS text)")
+        deadline = time.monotonic() + READERS_SECONDS
         while self._rows(_OLDER_READERS, now):
-            if time.monotonic() > deadline + READERS_SECONDS:
+            if time.monotonic() > deadline:
                 raise ArchiveError(
                     "nothing was rewritten, since an older transaction, such as a backup's or a replica's, can still "
                     "see deleted rows. Try again when it has ended."
