@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import batched
 from typing import Any
 
 import msgspec
@@ -25,6 +26,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd as zstd
 
+ROWS_TOGETHER = 32  # in one statement. Each number of rows makes a statement of its own for the database to keep.
 WAIT_SECONDS = 2  # for another process's lock
 PATIENT_SECONDS = 120  # the same, in a job that no request waits for
 STEP_SECONDS = 0.005  # how long such a job holds the lock at a time
@@ -61,6 +63,14 @@ class Database(ABC):
     @abstractmethod
     def rows(self, statement: str, parameters: Any = ()) -> list[Any]:
         """Straight from the driver, for what every request or search runs: SQLAlchemy takes longer than a query."""
+
+    def rows_for_all(self, statement: str, values: Iterable[tuple[Any, ...]]) -> list[Any]:
+        """Run a statement that takes many rows of values, which stand at its `{}`."""
+        found = []
+        for batch in batched(values, ROWS_TOGETHER):
+            row = f"({', '.join('?' * len(batch[0]))})"
+            found += self.rows(statement.format(", ".join([row] * len(batch))), [v for one in batch for v in one])
+        return found
 
     def together(self, *changes: tuple[str, Sequence[Any]]) -> list[Any]:
         """Run statements, each with its `?` parameters, in one round trip. Returns the rows of the last.

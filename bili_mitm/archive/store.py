@@ -1,29 +1,26 @@
 """Reads and writes conversations: their branches, entries and originals."""
 
-import json
 import re
 import secrets
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from itertools import batched, pairwise, starmap
+from collections.abc import Iterable, Sequence
+from itertools import pairwise, starmap
 from typing import Any, NamedTuple
 
-from msgspec import DecodeError, Struct, structs
+from msgspec import Struct, structs
 from sqlalchemy import Row, case, func, select
 
-from bili_mitm.archive.database import Database, expand, shrink, zstd
+from bili_mitm.archive.database import Database
+from bili_mitm.archive.originals import OriginalStore
 from bili_mitm.archive.schema import FORGOTTEN, branches, conversations, entries, originals
 from bili_mitm.archive.schema import NO_LIMIT as NO_LIMIT
-from bili_mitm.items import Item, Outline
+from bili_mitm.items import Outline
 from bili_mitm.projects import repository_of
-from bili_mitm.wires import WIRES
 from bili_mitm.wires.rawjson import Raw
 
 CANDIDATES = 8
 QUOTED = re.compile(rb'bili-quote ref=\\+"m(\d{1,15})')
 MOST_BASES = 64
-ROWS_TOGETHER = 32  # in one statement. Each number of rows makes a statement of its own for the database to keep.
 HASH_BYTES = 32  # of an original's SHA-256. A reply that may yet be replaced has more, so that nothing shares it.
 
 type Lineage = Sequence[tuple[int, int]]
@@ -75,7 +72,6 @@ _ADD_BRANCH = """
 INSERT INTO branches (conversation, parent, fork_ref, shared, side, updated, started, sequence, tip, clock)
 VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, 0) RETURNING id
 """
-_ADD_ORIGINALS = "INSERT INTO originals (wire, digest, data, bases) VALUES {} RETURNING digest, id"
 _ADD_ENTRIES = """
 INSERT INTO entries (branch, position, ref, key, chain, original, tokens, rounds, time, sequence, echo) VALUES {}
 """
@@ -93,9 +89,10 @@ WITH RECURSIVE lineage(branch, reach) AS (
 """
 
 
-class Store:
+class Store(OriginalStore):
     def __init__(self, database: Database) -> None:
-        self.database, self.run, self._rows = database, database.run, database.rows
+        super().__init__(database)
+        self.run = database.run
 
     def add_conversation(self, about: About, parent: str | None = None, last_ref: int = 0, log: str = "") -> str:
         """A fork numbers its items and blocks on from where it left its parent."""
@@ -164,45 +161,6 @@ class Store:
             "UPDATE branches SET tip = ?, length = ?, last_key = ? WHERE id = ?", (tip, length, last_key, branch)
         )
 
-    def add_originals(self, branch: int | None, wire: str, items: Sequence[tuple[bytes, Raw]]) -> list[int]:
-        """Store items, each given with its hash, unless they are stored already. Returns their ids."""
-        ids = self._ids_of([item_hash for item_hash, _ in items])
-        ids |= self.add_new_originals(branch, wire, {h: raw for h, raw in items if h not in ids})
-        return [ids[item_hash] for item_hash, _ in items]
-
-    def add_new_originals(self, branch: int | None, wire: str, items: Mapping[bytes, Raw]) -> dict[bytes, int]:
-        """For items, by hash, of which none is stored. Returns their ids by hash."""
-        rows = ((wire, item_hash, *self._packed(branch, raw)) for item_hash, raw in items.items())
-        return dict(self._for_all(_ADD_ORIGINALS, rows))
-
-    def add_original(self, branch: int | None, wire: str, item_hash: bytes, raw: Raw, shrunk: bytes = b"") -> int:
-        """A caller that must hold the lock briefly can compress the item beforehand, and give that as `shrunk`."""
-        if known := self.original_with(item_hash):
-            return known
-        [(_, added)] = self._for_all(_ADD_ORIGINALS, [(wire, item_hash, *self._packed(branch, raw, shrunk))])
-        return int(added)
-
-    def _packed(self, branch: int | None, raw: Raw, shrunk: bytes = b"") -> tuple[bytes, str | None]:
-        """What the model has retrieved is stored as references to the originals that it quotes, not a second time."""
-        clean = self.database.denylist.clean_json(raw)
-        bases = self._quoted(branch, clean) if branch else []
-        data = shrunk if shrunk and clean is raw and not bases else shrink(clean, self._joined(bases))
-        return data, json.dumps(bases) if bases else None
-
-    def original_with(self, item_hash: bytes) -> int | None:
-        return self._ids_of([item_hash]).get(item_hash)
-
-    def _ids_of(self, hashes: Iterable[bytes]) -> dict[bytes, int]:
-        return dict(self._for_all("SELECT digest, id FROM originals WHERE digest IN ({})", zip(hashes)))
-
-    def _for_all(self, statement: str, rows: Iterable[tuple[Any, ...]]) -> list[Any]:
-        """Run a statement that takes many rows of values, which stand at its `{}`."""
-        found = []
-        for batch in batched(rows, ROWS_TOGETHER):
-            row = f"({', '.join('?' * len(batch[0]))})"
-            found += self._rows(statement.format(", ".join([row] * len(batch))), [v for one in batch for v in one])
-        return found
-
     def _quoted(self, branch: int, raw: Raw) -> list[int]:
         if not (refs := sorted(set(map(int, QUOTED.findall(raw))))[:MOST_BASES]):
             return []
@@ -210,9 +168,6 @@ class Store:
         quoted = originals.c.id.in_([row.original for ref in refs for row in self.between(lineage, ref, ref)])
         lasting = func.length(originals.c.digest) == HASH_BYTES
         return list(self.run(select(originals.c.id).where(quoted, lasting, originals.c.bases.is_(None))).scalars())
-
-    def _joined(self, bases: list[int]) -> bytes:
-        return b"".join(self.originals(bases))
 
     def take_refs(self, conversation: str, count: int) -> range:
         """Refs are never used twice in a conversation, not even after a rewind."""
@@ -228,7 +183,7 @@ class Store:
             (branch, at, e.ref, e.key, e.chain, e.original, e.tokens, e.rounds, *moment, echo)
             for at, (e, moment) in enumerate(new, start)
         )
-        self._for_all(_ADD_ENTRIES, rows)
+        self.database.rows_for_all(_ADD_ENTRIES, rows)
 
     def add_delegation(self, subagent: str, ref: int, parent: int, after: int) -> None:
         self._rows(_ADD_DELEGATION, (subagent, ref, parent, after))
@@ -256,33 +211,6 @@ class Store:
         WHERE chain = ? AND entries.sequence = started AND parent IS NULL LIMIT 1
         """
         return bool(self._rows(query, (chain,)))
-
-    def original(self, original: int) -> tuple[str, bytes]:
-        """The name of its wire, and its bytes."""
-        [(wire, data, bases)] = self._rows("SELECT wire, data, bases FROM originals WHERE id = ?", (original,))
-        return wire, self._expanded(data, bases)
-
-    def originals(self, ids: list[int]) -> list[bytes]:
-        rows = self._rows("SELECT id, data, bases FROM originals WHERE id IN ?", (ids,)) if ids else []
-        found = {original: self._expanded(data, bases) for original, data, bases in rows}
-        if missing := set(ids) - found.keys():
-            raise ValueError(f"the archive lacks the original {min(missing)}")
-        return [found[original] for original in ids]
-
-    def _expanded(self, data: bytes, bases: str | None) -> bytes:
-        return expand(data, self._joined(json.loads(bases)) if bases else b"")
-
-    def item(self, original: int) -> Item:
-        wire, raw = self.original(original)
-        return WIRES[wire].item(raw)
-
-    def items(self, of: Iterable[int]) -> dict[int, Item]:
-        """Those of these originals that exist and are not damaged."""
-        query, wanted, found = "SELECT id, wire, data, bases FROM originals WHERE id IN ?", list(of), {}
-        for original, wire, data, bases in self._rows(query, (wanted,)) if wanted else ():
-            with suppress(zstd.ZstdError, DecodeError, ValueError):  # the last for a base that is missing
-                found[original] = WIRES[wire].item(self._expanded(data, bases))
-        return found
 
     def branch(self, branch: int) -> Row[Any]:
         return self.run(_BRANCHES.where(branches.c.id == branch)).one()

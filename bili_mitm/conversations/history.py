@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from hashlib import sha256
 
+from msgspec import structs
+
 from bili_mitm.archive import Archive
 from bili_mitm.archive.store import Entry
 from bili_mitm.conversations.outlines import Outliner
@@ -60,10 +62,14 @@ class StoredHistory:
         """Those of the items around it too, which are likely to be asked for next."""
         start = at - at % READ_TOGETHER
         entries = [entry for entry in self.entries[start : start + READ_TOGETHER] if not entry.outline]
-        originals = self.archive.store.originals([entry.original for entry in entries])
-        for entry, outline in zip(entries, self.outliner.outlines(self.wire, originals), strict=True):
-            entry.outline = outline
-        return self.outline(at)
+        found = self.archive.store.readable(entry.original for entry in entries)
+        for entry in entries:
+            if stored := found.get(entry.original):
+                # It keeps the hash that it had in the process that stored it, though a secret may have been removed.
+                [outline] = self.outliner.outlines(self.wire, [stored.raw])
+                entry.outline = structs.replace(outline, sha256=stored.hash)
+        # Damage is raised only for the item that was asked for.
+        return self.entries[at].outline or self.outliner.outlines(self.wire, [self.raw(at)])[0]
 
     def ref(self, at: int) -> int:
         return self.entries[at].ref
