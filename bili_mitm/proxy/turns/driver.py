@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from aiohttp import ClientError, ClientResponse, web
 
@@ -261,15 +262,18 @@ class Driver:
     async def _finish_in_time(self) -> None:
         """To be called before the client gets its last bytes."""
         if self._is_shared and not self._finished:
-            self._finished = True
-            await self._before_others(self._worker.start_urgent(self._end, self._owed, asyncio.get_running_loop()))
+            await self._before_others(self._worker.start_urgent(self._ending()))
         self._finish()
 
     def _finish(self) -> None:
         """No one waits for the turn's end, but it comes before any later request to this process."""
         if not self._finished:
-            self._finished = True
-            self._worker.later(self._end, self._owed, asyncio.get_running_loop())
+            self._worker.later(self._ending())
+
+    def _ending(self) -> Callable[[], None]:
+        """The job that ends the turn. It takes `_owed` along, which refers to the driver and would keep it alive."""
+        owed, self._owed, self._finished = self._owed, None, True
+        return partial(self._end, owed, asyncio.get_running_loop())
 
     def _end(self, owed: Events | None, loop: asyncio.AbstractEventLoop) -> None:
         """Have the turn hear how the request ended. Runs on the worker."""
