@@ -38,7 +38,7 @@ def archive(tmp_path, monkeypatch):
     monkeypatch.setenv("BILI_DATA_DIR", str(tmp_path))
     with Archive(tmp_path) as made:
         (tmp_path / reserve.FILE).unlink(missing_ok=True)
-        return made.path
+        return made.database.path
 
 
 def test_a_new_machine_is_healthy_and_gets_neither_an_archive_nor_a_ca(user):
