@@ -110,8 +110,10 @@ class Bili:
             self._relay.refuse(flow, refusal)
 
     async def request(self, flow: http.HTTPFlow) -> None:
-        if "model_request" not in flow.metadata:
-            return
+        if "model_request" in flow.metadata and (refusal := await _refusal_from(self._take, flow)):
+            flow.response = refusal
+
+    async def _take(self, flow: http.HTTPFlow) -> None:
         request, target = flow.metadata.pop("model_request")
         request = replace(request, body=flow.request.raw_content or b"")
         if await self._excluded.cover(request, flow.client_conn):

@@ -35,7 +35,7 @@ OR_TRUST = ". If nothing on its machine forwards to it, gateway.trustLoopback le
 CANNOT_TELL = "the proxy cannot read its tokens just now"
 ANONYMOUS = "(anonymous)"  # gets the page's own files, which hold no data, and the routes that ask for the page's key
 FORWARDED = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip")
-RANDOM_ID = re.compile(r"[0-9a-f]{32}")  # a launcher's. The labels of plugins and of `bili env` can be guessed
+RANDOM_ID = re.compile(r"[0-9a-f]{32}")  # a launcher's; the labels of plugins and of `bili env` can be guessed
 
 
 class Gate:

@@ -49,7 +49,7 @@ class HoldersInFiles:
 class HoldersInDatabase:
     """The tokens are read in the background, more often than `bili token revoke` waits for.
 
-    While the database is away the last reading serves. No token can be revoked then.
+    While this proxy cannot reach the database, the last reading serves.
     """
 
     def __init__(self, location: Schema) -> None:

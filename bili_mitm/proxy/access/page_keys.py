@@ -19,8 +19,6 @@ type Entry = tuple[str, bool]  # a hash, and whether it is a ticket's
 
 
 class PageKeys:
-    """Each method raises the archive's errors."""
-
     def __init__(self, location: Location, salt: str = "") -> None:
         """A key opens the page only where the salt is the same. A ticket holds everywhere."""
         self._salt = salt
