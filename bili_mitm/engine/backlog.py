@@ -17,7 +17,7 @@ from bili_mitm.conversations.state import Lesson
 from bili_mitm.engine.attempt import Attempt
 from bili_mitm.engine.fail_open import LastView
 from bili_mitm.engine.fallbacks import is_same_view
-from bili_mitm.engine.pipeline import Engine, Origin
+from bili_mitm.engine.pipeline import MUCH_BYTES, Engine, Origin
 from bili_mitm.engine.unstored import has_hidden_calls
 from bili_mitm.errors import cause, is_outage
 from bili_mitm.forgetting import tombstones
@@ -51,8 +51,10 @@ class Missed:
         return sum(map(len, [*self.request.preamble, *self.request.items, *self.reply]))
 
     def store(self, engine: Engine) -> None:
-        """It is all one transaction, since other proxies catch up at the same moment, on the same conversations."""
+        """It is checked and stored in one transaction, since other proxies catch up at the same moment."""
         holder, length = self.view.holder, len(self.request.items)
+        if self.memory > MUCH_BYTES and not self._was_forgotten(engine, holder):
+            engine.take_in_slowly(self.wire, self.request, self.origin)  # so that the lock is soon free again
         with engine.archive.writing():
             if self._was_forgotten(engine, holder):
                 return
@@ -157,8 +159,9 @@ class Backlog:
         return fits
 
     def _remove(self, missed: Missed) -> None:
-        del self._missed[missed.view.key]
-        self.bytes -= missed.memory
+        if self._missed.get(missed.view.key) is missed:  # a long job gives way, maybe to one that has done this
+            del self._missed[missed.view.key]
+            self.bytes -= missed.memory
 
     def catch_up_with(self, engine: Engine, request: Request) -> None:
         """Store what a new request may go on from. Raises if the outage lasts."""

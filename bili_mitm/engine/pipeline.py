@@ -99,7 +99,7 @@ class Engine:
         request = origin.named(request)
         if not has_much_that_is_new(request, self.outliner.known[wire.name]):
             return self._start(*self._snapshot(wire, request, origin), origin)
-        self._take_in_slowly(wire, request, origin)
+        self.take_in_slowly(wire, request, origin)
         snapshot, branch = self._snapshot(wire, request, origin)
         history = InterruptibleHistory(snapshot.history.entries, wire, self.archive, self.outliner, request.items)
         history.give_way = self._give_way
@@ -110,7 +110,7 @@ class Engine:
         history.give_way = None
         return runner
 
-    def _take_in_slowly(self, wire: Wire, request: Request, origin: Origin) -> None:
+    def take_in_slowly(self, wire: Wire, request: Request, origin: Origin) -> None:
         """Outline and store the items of a first sight step by step, so that no other conversation waits for it."""
         for step in steps_over(request, 0):
             self.outliner.outlines(wire, request.items[step], request.marks[step])

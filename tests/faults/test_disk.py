@@ -12,6 +12,7 @@ from bili_mitm.archive import Archive, schema
 from bili_mitm.archive.sqlite.database import FILE
 from bili_mitm.simulator import Reply
 from tests.clients import Anthropic, fact
+from tests.proxy.transport.running import eventually
 from tests.scene import Bili, Scene, blocks_in, call, read
 
 
@@ -67,6 +68,20 @@ def test_an_archive_that_cannot_be_written_keeps_the_last_view_and_catches_up_la
     assert reason in scene.bili.stats()["problems"][0]
     assert fact("file0.txt") in scene.use("search_context", query="keeper of file0")
     assert "Still here." in scene.use("search_context", query="Still here")
+
+
+@pytest.mark.sqlite
+def test_a_conversation_that_ends_while_the_archive_is_locked_is_archived_afterwards(scene):
+    scene.ask("Begin.", read("a.txt"))
+
+    with locked(scene.bili.proxy):
+        scene.ask("Go on.", read("long.txt", 20_000), Reply("Last words."))
+
+    with Archive(scene.bili.proxy.data) as archive:
+        [conversation] = archive.ledger.conversations()
+        eventually(lambda: len(archive.ledger.samples(conversation.id)) == len(scene.prompts))
+        *_, last = archive.store.history(archive.ledger.head(conversation.id), with_reply=True)
+        assert archive.store.item(last.original).text == "Last words."
 
 
 def test_a_lock_is_waited_for_once_and_again_only_after_it_has_lifted(tmp_path):

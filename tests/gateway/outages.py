@@ -13,17 +13,19 @@ PROGRAM = """
 import runpy
 from bili_mitm.archive.postgres import pool
 pool.RESTART_SECONDS = pool.SECOND_LOOK_SECONDS = {restart}
+{changes}
 runpy.run_path({settling!r}, run_name="__main__")
 """
 
 
 class Gateway(Bili):
-    """It waits so many seconds for its database to restart."""
+    """It waits so many seconds for its database to restart. `changes` is code that sets other constants."""
 
-    def __init__(self, folder, url, restart=0.1, **compress):
-        self._program = PROGRAM.format(restart=restart, settling=str(Path(__file__).parents[1] / "settling.py"))
+    def __init__(self, folder, url, restart=0.1, changes=""):
+        settling = str(Path(__file__).parents[1] / "settling.py")
+        self._program = PROGRAM.format(restart=restart, changes=changes, settling=settling)
         gateway = {"trustLoopback": True, "allowedHosts": ["127.0.0.1"]}
-        super().__init__(folder, {"BILI_DATABASE_URL": url}, gateway, **compress)
+        super().__init__(folder, {"BILI_DATABASE_URL": url}, gateway)
 
     def start(self, port):
         return Proxy(self.folder, env=self.env, background_on=port, program=["-c", self._program])
@@ -36,9 +38,9 @@ class Gateway(Bili):
         eventually(lambda: self.log.count(OUTAGE) == self.log.count(RECOVERY))
 
 
-def archived(url, client):
+def archived(url, client, tenant=""):
     """Of a client's one conversation: its texts, its number of branches, and of requests in the ledger."""
-    with Archive(Schema(url)) as archive:
+    with Archive(Schema(url, tenant)) as archive:
         if not (branches := archive.store.of_session(client.headers["x-acp-session"])):
             return "", 0, 0
         [conversation] = set(archive.store.owners(branches).values())

@@ -3,17 +3,19 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from bili_mitm.archive import patience
 from bili_mitm.daemon.launch import Tally
-from bili_mitm.engine.backlog import Room
+from bili_mitm.engine.backlog import Backlog, Room
 from bili_mitm.errors import ArchiveUnavailable, cause, is_outage
 from bili_mitm.proxy.launches import report
-from bili_mitm.proxy.turns.worker import Worker
+from bili_mitm.proxy.turns.worker import EngineSupervisor, Worker
 
 log = logging.getLogger(__name__)
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 1.0  # seconds between attempts to catch up
+LAST_TRY_SECONDS = 2
 NOTICE = (
     "bili's archive is unavailable ({}). Requests go on with the last view, nothing folds and bili's tools fail. "
     "The archive catches up afterwards"
@@ -48,14 +50,26 @@ class Outages:
 
 
 class Recovery:
-    """One tenant's way out of an outage. `catch_up` runs on the worker, and says whether more is left to do."""
+    """One tenant's backlog, and its way out of an outage."""
 
-    def __init__(self, outages: Outages, worker: Worker, catch_up: Callable[[], bool], total: Tally) -> None:
-        self._outages, self._worker, self._catch_up, self._total = outages, worker, catch_up, total
+    def __init__(self, outages: Outages, worker: Worker, supervisor: EngineSupervisor, total: Tally) -> None:
+        self._outages, self._worker, self._supervisor, self._total = outages, worker, supervisor, total
+        self.backlog = Backlog(outages.room, self.wake)
+        supervisor.on_loss = self.backlog.bookkeeper.doubt
         self._loop = asyncio.get_running_loop()
         self._notice = ""  # while an outage lasts
         self._is_due = False
         self.task: asyncio.Task[None] | None = None
+
+    @contextmanager
+    def despite_outage(self) -> Iterator[None]:
+        """An outage ends the work within, and is told of."""
+        try:
+            yield
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            self.wake(error)
 
     def wake(self, error: Exception | None = None) -> None:
         """From any thread: something has joined the backlog, or has met this outage."""
@@ -82,7 +96,7 @@ class Recovery:
             await asyncio.sleep(pause)
             self._is_due = False
             try:
-                while await asyncio.wrap_future(self._worker.start(self._catch_up)):
+                while await asyncio.wrap_future(self._worker.start(self._catch_up_some)):
                     pass
             except Exception as error:
                 # An archive that cannot be opened, or that a newer bili has migrated, may be put right too.
@@ -94,3 +108,20 @@ class Recovery:
         if self._notice:
             self._notice = ""
             self._outages.end()
+
+    def _catch_up_some(self) -> bool:
+        """Whether more may be left. An outage is over only when a write has gone through. Runs on the worker."""
+        engine = self._supervisor.engine()
+        if not self.backlog.length:
+            with engine.archive.writing():
+                pass
+        return self.backlog.catch_up_some(engine)
+
+    def try_once_more(self) -> None:
+        """Briefly, as the proxy is stopping. Runs on the worker."""
+        deadline = time.monotonic() + LAST_TRY_SECONDS
+        try:
+            while self.backlog.length and time.monotonic() < deadline:
+                self._catch_up_some()
+        except Exception as error:
+            log.info("cannot catch up before stopping (%s)", cause(error))

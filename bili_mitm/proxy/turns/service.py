@@ -3,11 +3,8 @@
 import asyncio
 import json
 import logging
-import time
 import traceback
-from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +13,6 @@ from urllib.parse import unquote
 from aiohttp import ClientError, web
 from mitmproxy import http
 from msgspec import DecodeError
-from sqlalchemy.exc import DBAPIError
 
 from bili_mitm import masking, paths
 from bili_mitm.accounting import quota, stats
@@ -26,8 +22,7 @@ from bili_mitm.archive import Archive
 from bili_mitm.config import Config
 from bili_mitm.conversations import recall
 from bili_mitm.daemon.launch import Tally
-from bili_mitm.engine import events, fail_open
-from bili_mitm.engine.backlog import Backlog
+from bili_mitm.engine import events
 from bili_mitm.engine.continuity import Continuity
 from bili_mitm.engine.fail_open import LastViews
 from bili_mitm.engine.pipeline import Engine, Origin
@@ -39,17 +34,17 @@ from bili_mitm.models import clouds, counting
 from bili_mitm.proxy.access.excluded import PROJECT_HEADER
 from bili_mitm.proxy.launches import add_spending, report, report_once
 from bili_mitm.proxy.transport.bodies import TooLarge
-from bili_mitm.proxy.transport.forwarding import ModelRequest, error_response, gather, pipe, whole_like
+from bili_mitm.proxy.transport.forwarding import ModelRequest, error_response, pipe
 from bili_mitm.proxy.transport.responder import Handler, Responder
 from bili_mitm.proxy.turns.driver import Driver
+from bili_mitm.proxy.turns.last_resort import send_without_engine
 from bili_mitm.proxy.turns.mcp_calls import McpCalls
 from bili_mitm.proxy.turns.outages import Outages, Recovery
 from bili_mitm.proxy.turns.passthrough import Enter, Observed, Untouched
 from bili_mitm.proxy.turns.worker import EngineSupervisor, Worker
 from bili_mitm.tools import mcp
 from bili_mitm.tools.scope import ToolError
-from bili_mitm.wires.base import Declined, Purpose, Request, Wire
-from bili_mitm.wires.refusals import Reason, classify
+from bili_mitm.wires.base import Declined, Purpose
 from bili_mitm.wires.splitter import Splitter
 
 log = logging.getLogger(__name__)
@@ -73,12 +68,10 @@ class Service:
         self.total = total
         self.background: set[asyncio.Task[None]] = set()  # the summary requests under way
         self._location, self._worker, self._splitter = location, Worker(), Splitter()
-        self._recovery = Recovery(outages, self._worker, self._catch_up_some, total)
-        self._backlog = Backlog(outages.room, self._recovery.wake)
-        self._continuity = Continuity(LastViews(), self._backlog, self._recovery.wake)
         self._news: list[str] = []  # of the archive, for whoever sends the next request
-        doubt = self._backlog.bookkeeper.doubt
-        self._supervisor = EngineSupervisor(location, count, self._worker, self._news.append, doubt)
+        self._supervisor = EngineSupervisor(location, count, self._worker, self._news.append)
+        self._recovery = Recovery(outages, self._worker, self._supervisor, total)
+        self._continuity = Continuity(LastViews(), self._recovery.backlog, self._recovery.wake)
         # A branch's number means nothing in the file that has replaced a damaged one.
         self._attached_in: dict[tuple[int, ...], Engine] = {}
         self._answering = 0  # requests
@@ -92,27 +85,9 @@ class Service:
 
     def _prepare(self) -> None:
         """Open the archive, and load what project memory needs before a request waits for it."""
-        with self._despite_outage():
+        with self._recovery.despite_outage():
             if self._supervisor.engine().archive.memory.is_on_anywhere() or recall.is_on_by_default():
                 masking.load_in_background()
-
-    @contextmanager
-    def _despite_outage(self) -> Iterator[None]:
-        """An outage ends the work within, and is told of."""
-        try:
-            yield
-        except Exception as error:
-            if not is_outage(error):
-                raise
-            self._recovery.wake(error)
-
-    def _catch_up_some(self) -> bool:
-        """Whether more may be left. An outage is over only when a write has gone through."""
-        engine = self._supervisor.engine()
-        if not self._backlog.length:
-            with engine.archive.writing():
-                pass
-        return self._backlog.catch_up_some(engine)
 
     def accept(self, request: ModelRequest) -> Handler:
         """The engine starts at once, while the request is still on its way to the handler."""
@@ -142,7 +117,13 @@ class Service:
         finally:
             self._answering -= 1
             report(tallies, [self._news.pop(0) for _ in range(len(self._news))])
-        return await self._fail_open(request, client, lambda remedy: report(tallies, [problem + remedy]))
+        return await send_without_engine(
+            request,
+            client,
+            self._worker,
+            self._continuity.last_views,
+            lambda remedy: report(tallies, [problem + remedy]),
+        )
 
     async def _send(self, request: ModelRequest, prepared: Prepared, client: Responder) -> web.StreamResponse:
         self._recovery.tell((self.total, request.caller.tally))
@@ -164,7 +145,7 @@ class Service:
         caller = request.caller
         if read.purpose is Purpose.OTHER or not read.items:
             completed = None
-            with self._despite_outage():
+            with self._recovery.despite_outage():
                 completed = across_restart(engine.completed, wire, read) if read.continues else None
             return Untouched(request, wire, read, request.encoded(completed))
         is_same = isinstance(self._location, Schema) or self._attached_in.setdefault(caller.attached, engine) is engine
@@ -182,37 +163,6 @@ class Service:
         driver = Driver(request, runner, self._worker, (self.total, caller.tally), ended)
         return driver, driver.encoded(runner.command), engine.archive.index.delay
 
-    async def _fail_open(
-        self, request: ModelRequest, client: Responder, tell: Callable[[str], None]
-    ) -> web.StreamResponse:
-        """Without the engine: the last view, the original, and the original without thinking that was refused."""
-
-        def made(make: Callable[[Wire, Request], bytes | None]) -> bytes | None:
-            try:
-                body = make(*request.read(Splitter()))
-            except Exception as error:
-                log.warning("cannot change the request (%s)", cause(error))
-                return None
-            return request.encoded(body) if body else None
-
-        view = await self._worker.run(made, self._continuity.last_views.body_for)
-        tries = [(view, "sent the last view with the new messages")] if view else []
-        tries.append((request.body, "sent it unchanged"))
-        while True:
-            body, remedy = tries.pop(0)
-            async with await request.send(body, {}) as upstream:
-                if upstream.status < 400:
-                    tell(remedy)
-                    return await pipe(upstream, client)
-                error = await gather(upstream)
-            refusal = classify(upstream.status, error.decode(errors="replace"))
-            if body is request.body and refusal and refusal.reason is Reason.THINKING_INVALID:
-                bare = await self._worker.run(made, fail_open.original_without_thinking)
-                tries = [(bare, "sent it without the model's earlier thinking")] if bare else []
-            if not (refusal and tries):
-                tell(remedy)
-                return whole_like(upstream, error)
-
     async def _index(self, delay: float) -> None:
         """A little at a time, so that requests get their turn in between. A search finishes what is left."""
 
@@ -221,7 +171,7 @@ class Service:
             return not engine.archive.space.holds_up_indexing() and engine.search.index_some()
 
         try:
-            with self._despite_outage():
+            with self._recovery.despite_outage():
                 await asyncio.sleep(delay)
                 while await asyncio.wrap_future(self._worker.start(lambda: index_some(self._supervisor.engine()))):
                     await asyncio.sleep(INDEX_PAUSE)
@@ -233,7 +183,7 @@ class Service:
             return McpCalls(self._supervisor.engine()).answer(name, arguments, meta)
 
         try:
-            with self._despite_outage():
+            with self._recovery.despite_outage():
                 return await self._worker.run(across_restart, answer)
             return mcp.result(UNREACHABLE, error=True)
         except ToolError as error:
@@ -250,7 +200,7 @@ class Service:
         """Count a request whose reply has passed untouched. Runs on the worker."""
         tallies = (self.total, request.caller.tally)
         try:
-            entered = enter(self._supervisor.engine().archive, self._backlog.bookkeeper).entered
+            entered = enter(self._supervisor.engine().archive, self._recovery.backlog.bookkeeper).entered
         except Exception as error:
             # A side request shows among those with no usage recorded, and must not hide what its turn has to say.
             told = tallies if request.caller.config.passthrough else ()
@@ -308,16 +258,8 @@ class Service:
             await asyncio.wait(tasks)
 
     async def close(self) -> None:
-        """It makes a last, short attempt at the backlog."""
-
-        def close() -> None:
-            deadline = time.monotonic() + CATCH_UP_SECONDS
-            with suppress(BiliError, DBAPIError):
-                while self._backlog.length and time.monotonic() < deadline:
-                    self._catch_up_some()
-            self._supervisor.close()
-
         for task in filter(None, (self._indexing, self._recovery.task, *self.background)):
             task.cancel()
         self._save_quota()
-        await self._worker.run(close)
+        self._worker.later(self._recovery.try_once_more)
+        await self._worker.run(self._supervisor.close)

@@ -126,15 +126,10 @@ class EngineSupervisor:
     """Keeps an engine on a sound archive for as long as the proxy runs. All of it runs on the worker."""
 
     def __init__(
-        self,
-        location: Location,
-        count: counting.Counter,
-        worker: Worker,
-        tell: Callable[[str], None],
-        doubt: Callable[[], None],
+        self, location: Location, count: counting.Counter, worker: Worker, tell: Callable[[str], None]
     ) -> None:
-        """`doubt` is called when the archive may have lost what it had taken."""
-        self._location, self._worker, self._tell, self._doubt = location, worker, tell, doubt
+        self._location, self._worker, self._tell = location, worker, tell
+        self.on_loss: Callable[[], None] = lambda: None  # called when the archive may have lost what it had taken
         self._outliner = Outliner(count)
         self._engine: Engine | None = None
         self._wait: float = WAIT_SECONDS
@@ -169,7 +164,7 @@ class EngineSupervisor:
     def _current(self) -> Engine | None:
         if self._engine and self._engine.archive.database.moved():  # set aside, deleted, or its server has restarted
             self.close()
-            self._doubt()
+            self.on_loss()
         if self._engine:
             self._engine.archive.database.check()
         return self._engine
