@@ -14,35 +14,53 @@ QUICK_SECONDS = 0.02  # so much of any statement is work, of which an overloaded
 
 
 class Patience:
-    """Counts the time for which one tenant's engine has stood still, and knows who has waited through most of it."""
+    """Counts the time for which a queue has stood still for the database, and knows who has waited through most of it.
 
-    def __init__(self, seconds: float = USUAL_SECONDS) -> None:
-        self.seconds = seconds
+    A tenant's queue may itself wait for one of the threads of an `outer` queue, which any tenant can hold up.
+    """
+
+    def __init__(self, outer: "Patience | None" = None, threads: int = 1) -> None:
+        self.seconds = USUAL_SECONDS
+        self._outer, self._threads = outer, threads
         self._stalled, self._oldest = 0.0, inf
-        self._waiting: dict[object, float] = {}  # what `_stalled` was when each began to wait, oldest first
+        self._waiting: dict[object, float] = {}  # what `_stalled` was when each began to wait
         self._lock = threading.Lock()
 
     @property
+    def waited(self) -> float | None:
+        """By whoever has waited longest; None if no one waits."""
+        return None if (oldest := self._oldest) == inf else self._stalled - oldest
+
+    @property
     def is_spent(self) -> bool:
-        return self._stalled - self._oldest >= self.seconds
+        return self._stalled - self._oldest >= self.seconds or bool(self._outer and self._outer.is_spent)
 
-    def wait(self) -> Callable[..., None]:
-        """A request begins to wait. Returns what to call, on any thread, when it has its answer."""
-        ticket = object()
+    def wait(self, already: float = 0) -> Callable[[], float]:
+        """A request begins to wait. Returns what to call, on any thread, to end that and learn what it has added."""
+        ticket, began = object(), self._stalled
 
-        def answered(*_: object) -> None:
+        def end() -> float:
             with self._lock:
                 del self._waiting[ticket]
-                self._oldest = next(iter(self._waiting.values()), inf)
+                self._oldest = min(self._waiting.values(), default=inf)
+            return self._stalled - began
 
         with self._lock:
-            self._waiting[ticket] = self._stalled
-            self._oldest = min(self._oldest, self._stalled)
-        return answered
+            self._waiting[ticket] = began - already
+            self._oldest = min(self._oldest, began - already)
+        return end
 
     def spend(self, since: float) -> None:
         """Count a wait for the database, which began when `idle_time` was this."""
-        self._stalled += max(0, idle_time() - since - QUICK_SECONDS)
+        if (seconds := idle_time() - since - QUICK_SECONDS) > 0:
+            self.add(seconds)
+            if self._outer:
+                self._outer.add(seconds)
+
+    def add(self, seconds: float) -> None:
+        """One of its threads has stood still for so long."""
+        with self._lock:
+            self._stalled += seconds / self._threads
 
 
 def idle_time() -> float:

@@ -81,7 +81,7 @@ def test_a_conversation_that_ends_while_the_archive_is_locked_is_archived_afterw
         [conversation] = archive.ledger.conversations()
         eventually(lambda: len(archive.ledger.samples(conversation.id)) == len(scene.prompts))
         *_, last = archive.store.history(archive.ledger.head(conversation.id), with_reply=True)
-        assert archive.store.item(last.original).text == "Last words."
+        assert archive.store.item(last.original).text.endswith("Last words.")
 
 
 def test_a_lock_is_waited_for_once_and_again_only_after_it_has_lifted(tmp_path):

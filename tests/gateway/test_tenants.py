@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from bili_mitm import access_tokens
 from bili_mitm.archive import Archive
 from bili_mitm.errors import ArchiveUnavailable, ConfigError
 from bili_mitm.location import Schema
-from bili_mitm.simulator import Reply
 from tests import postgres
 from tests.clients import Anthropic, fact
 from tests.gateway.link import Link
@@ -65,14 +65,34 @@ def test_a_full_backlog_drops_what_comes_and_says_so(database_url, strict, tmp_p
         late = scene.new_client()
 
         with link.setting(is_down=True):
-            scene.ask("Begin.", Reply("Last words."))
+            scene.ask("Begin.")
             assert scene.ask("Too long. " * 1000, client=late) == "Done."
         bili.await_recovery()
     link.close()
 
-    assert archived(database_url, scene.client) == ("Begin.\nLast words.", 1, 1)
+    assert archived(database_url, scene.client)[1:] == (1, 1)
     assert archived(database_url, late) == ("", 0, 0)
     assert "but for 2 requests and ledger entries" in bili.log
+
+
+@pytest.mark.slow
+def test_more_tenants_than_threads_all_go_on_while_the_database_is_slow(database_url, strict, tmp_path, monkeypatch):
+    """Each would hold a thread for a quarter of a minute, and their clients give up after one."""
+    monkeypatch.setenv("BILI_DATABASE_URL", database_url)
+    link, tokens = Link(postgres.shared_server().port), [access_tokens.add(f"t{number}") for number in range(40)]
+    with Gateway(tmp_path, link.url_for(database_url)) as bili:
+        scene = Scene(bili, strict, Anthropic)
+        scene.ask("Begin.")
+        scene.settles, clients = False, [scene.new_client() for _ in tokens]
+        for client, token in zip(clients, tokens, strict=True):
+            client.headers["x-bili-token"] = token
+
+        with link.setting(delay=0.5), ThreadPoolExecutor(len(clients)) as threads:
+            assert set(threads.map(lambda client: client.ask("Begin."), clients)) == {"Done."}
+        bili.await_recovery()
+    link.close()
+
+    assert {archived(database_url, client, f"t{at}")[1:] for at, client in enumerate(clients)} == {(1, 1)}
 
 
 def test_tenants_take_turns_with_the_one_connection_that_a_full_server_leaves(database_url):

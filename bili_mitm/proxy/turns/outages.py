@@ -28,6 +28,7 @@ class Outages:
 
     def __init__(self) -> None:
         self.room = Room()
+        self.catching_up = asyncio.Semaphore(2)  # tenants at a time, so that the other threads are free for requests
         self.ongoing = 0  # tenants
         self._began, self._dropped_before = 0.0, 0
 
@@ -96,7 +97,7 @@ class Recovery:
             await asyncio.sleep(pause)
             self._is_due = False
             try:
-                while await asyncio.wrap_future(self._worker.start(self._catch_up_some)):
+                while await self._step():
                     pass
             except Exception as error:
                 # An archive that cannot be opened, or that a newer bili has migrated, may be put right too.
@@ -108,6 +109,10 @@ class Recovery:
         if self._notice:
             self._notice = ""
             self._outages.end()
+
+    async def _step(self) -> bool:
+        async with self._outages.catching_up:
+            return await asyncio.wrap_future(self._worker.start(self._catch_up_some))
 
     def _catch_up_some(self) -> bool:
         """Whether more may be left. An outage is over only when a write has gone through. Runs on the worker."""

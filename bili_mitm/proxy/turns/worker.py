@@ -26,16 +26,19 @@ SLICE_SECONDS = 0.002  # of a long job, before it gives way
 LEAST_PAUSE, LONGEST_PAUSE = 0.004, 0.05  # seconds
 NEIGHBOUR_SECONDS = 2  # for so long after other work, more of it is expected
 MOST_INTERRUPTED = 4  # long jobs, each within the one before
-# A thread is only made when all others are at work. With fewer, tenants that wait for a lock could take them all.
-THREADS = ThreadPoolExecutor(512, thread_name_prefix="engine")
+# All tenants share so many. More would only fight over the interpreter, while they hold connections and locks.
+THREADS = 6
+_threads, _wait_for_thread = ThreadPoolExecutor(THREADS, thread_name_prefix="engine"), Patience(threads=THREADS)
 
 
 class Worker:
-    """One tenant's queue of jobs. It has a thread only while there are any."""
+    """One tenant's queue of jobs. It takes turns at the threads with the others that have any."""
 
     def __init__(self) -> None:
-        self.patience = Patience()
-        self._has_thread, self._handover = False, threading.Lock()
+        self.patience = Patience(_wait_for_thread)
+        self._is_due = self._has_thread = False  # it is due from when it asks for a thread until it has no jobs left
+        self._end_wait: Callable[[], float] | None = None  # of a request, for the thread
+        self._handover = threading.Lock()
         self._queue: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._put_off: list[Callable[[], None]] = []
         self._slice_began = self._last_interrupted = 0.0
@@ -74,7 +77,7 @@ class Worker:
         """Work that a client waits for. Neither it nor the jobs ahead of it wait for the database without bound."""
         answered = self.patience.wait()
         future = self.start(work, *arguments)
-        future.add_done_callback(answered)
+        future.add_done_callback(lambda _: answered())
         return future
 
     async def run[*A, T](self, work: Callable[[*A], T], *arguments: *A) -> T:
@@ -99,20 +102,29 @@ class Worker:
     def _submit(self, job: Callable[[], None]) -> None:
         with self._handover:
             self._queue.put(job)
-            had_thread, self._has_thread = self._has_thread, True
-        if not had_thread:
-            THREADS.submit(self._run_all)
+            self._ask_for_thread()
 
-    def _run_all(self) -> None:
-        while True:
-            with self._handover:
-                if self._queue.empty():
-                    self._has_thread = False
-                    return
+    def _ask_for_thread(self) -> None:
+        if not (self._has_thread or self._end_wait) and (waited := self.patience.waited) is not None:
+            self._end_wait = _wait_for_thread.wait(waited)
+        if not self._is_due:
+            self._is_due = True
+            _threads.submit(self._take_turn)
+
+    def _take_turn(self) -> None:
+        """Run the jobs that are queued now. Any later ones go behind those of the other tenants."""
+        with self._handover:
+            self.patience.add(self._end_wait() if self._end_wait else 0)
+            self._has_thread, self._end_wait = True, None
+        for _ in range(self._queue.qsize()):
             self._run_next(0)
+        with self._handover:
+            self._is_due = self._has_thread = False
+            if not self._queue.empty():
+                self._ask_for_thread()
 
     def _run_next(self, wait: float) -> bool:
-        """False if there is no job."""
+        """False if there is no job, as when a long one has given way to it already."""
         try:
             job = self._queue.get(timeout=wait)
         except Empty:
