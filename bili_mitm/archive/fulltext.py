@@ -14,6 +14,7 @@ from typing import NamedTuple
 from bili_mitm.archive.database import Database
 
 SHARD_PASSAGES = 8000  # about 3 MB in SQLite, and two seconds to index again
+LISTED_AT_ONCE = 1000  # new sources, in a few milliseconds of the write lock
 CLAIM_SECONDS = 60  # after which a process that claimed a source is taken to have died
 
 type Row = tuple[int, str]
@@ -24,9 +25,15 @@ type Phrase = tuple[tuple[str, ...], bool]
 
 # Ids only rise, so whatever lies beyond the sources that are listed is new.
 _NEW = """
-SELECT id FROM originals WHERE id > greatest(0, coalesce((SELECT max(source) FROM index_sources), 0)) UNION ALL
-SELECT -id FROM blocks WHERE id > greatest(0, -coalesce((SELECT min(source) FROM index_sources), 0))
+SELECT id FROM (
+    SELECT id FROM originals WHERE id > greatest(0, coalesce((SELECT max(source) FROM index_sources), 0))
+    ORDER BY id LIMIT {most}
+) AS new_originals UNION ALL SELECT -id FROM (
+    SELECT id FROM blocks WHERE id > greatest(0, -coalesce((SELECT min(source) FROM index_sources), 0))
+    ORDER BY id LIMIT {most}
+) AS new_blocks
 """
+_ANY_NEW = _NEW.format(most=1)
 _ENDS = "SELECT (SELECT min(source) FROM index_sources), (SELECT max(source) FROM index_sources)"
 _SIZE = """
 CASE WHEN complete THEN 0 WHEN source > 0 THEN (SELECT length(data) FROM originals WHERE id = source)
@@ -139,9 +146,14 @@ class FullText(ABC):
 
     def list_new(self) -> None:
         """Have the sources that were stored since the last call wait to be indexed."""
-        if self._rows(f"{_NEW} LIMIT 1"):
+        more = bool(self._rows(_ANY_NEW))
+        while more:
             with self.database.writing():
-                self._rows(f"INSERT INTO index_sources (source) {_NEW}")
+                more = self._list_some() >= LISTED_AT_ONCE
+
+    def _list_some(self) -> int:
+        listing = f"INSERT INTO index_sources (source) {_NEW.format(most=LISTED_AT_ONCE)} RETURNING source"
+        return len(self._rows(listing))
 
     def stored(self) -> range:
         """The sources that there are just now lie in this, and all are listed."""
@@ -156,10 +168,10 @@ class FullText(ABC):
     def claim(self, most: int) -> list[Progress]:
         """Take on some waiting sources that no other process has. It only saves work: `add` is safe without it."""
         now = {"now": time.time()}
-        if not self._rows(f"SELECT 1 WHERE EXISTS ({_NEW}) OR EXISTS ({_UNCLAIMED})", now):
+        if not self._rows(f"SELECT 1 WHERE EXISTS ({_ANY_NEW}) OR EXISTS ({_UNCLAIMED})", now):
             return []
         with self.database.writing():
-            self._rows(f"INSERT INTO index_sources (source) {_NEW}")
+            self._list_some()
             return sorted(Progress(*row) for row in self._rows(_CLAIM, now | {"most": most}))
 
     def backlog(self) -> int:
@@ -210,7 +222,6 @@ class FullText(ABC):
         """
         listed = list(sources)
         with self.database.writing():
-            self.list_new()
             self._take_out(listed)
             self._rows(f"DELETE FROM index_sources WHERE source IN ? AND NOT {_EXISTS}", (listed,))
             self._rows(f"{RESET} WHERE source IN ?", (listed,))

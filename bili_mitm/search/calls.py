@@ -11,8 +11,8 @@ SMALL_GAP, WIDE_GAP = 4, 256
 
 _PLACES = """
 SELECT branch, position, original,
-(SELECT original FROM entries WHERE branch = own.branch AND position = own.position - 1) FROM entries AS own
-WHERE original IN ? AND branch = (SELECT max(branch) FROM entries WHERE original = own.original) ORDER BY 1, 2
+(SELECT original FROM entries WHERE branch = own.branch AND position = own.position - 1)
+FROM entries AS own WHERE original IN ?
 """
 _BETWEEN = """
 WITH RECURSIVE history(branch, stop) AS (
@@ -43,13 +43,14 @@ class CallNames:
         unnamed = {original: calls for original, item in items.items() if (calls := _unnamed(item))}
         if not unnamed:
             return {}
-        places = self._rows(_PLACES, (list(items),))
+        last_uses = {row[2]: row for row in sorted(self._rows(_PLACES, (list(items),)))}
+        places = sorted(last_uses.values())
         before = {(branch, position): previous for branch, position, _, previous in places}
         missing = {previous for _, _, original, previous in places if original in unnamed} - {None, *items}
         made = {original: _made(item) for original, item in {**items, **self._store.items(missing)}.items()}
         found: dict[int, Names] = {}
         for branch, position, original, _ in places:
-            if wanted := unnamed.pop(original, None):
+            if wanted := unnamed.get(original):
                 names: Names = {}
                 stop = position
                 while wanted - names.keys() and (previous := before.get((branch, stop))) in made:

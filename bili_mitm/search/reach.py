@@ -26,8 +26,8 @@ CAST(json_group_array(original) AS text) FROM wanted CROSS JOIN entries
 WHERE branch = id AND position > last_read AND ref BETWEEN ? AND last_ref AND time >= ? AND time < ?
 GROUP BY 1, 2 ORDER BY 1, 2
 """
-_NEW_BLOCKS = "SELECT id, branch FROM blocks WHERE id > ? ORDER BY id"
-_BLOCKS_OF = "SELECT id, branch FROM blocks WHERE branch IN ? ORDER BY id"
+_NEW_BLOCKS = "SELECT id, branch FROM blocks WHERE id > ?"
+_BLOCKS_OF = "SELECT id, branch FROM blocks WHERE branch IN ?"
 
 
 @dataclass

@@ -39,6 +39,7 @@ def search(archive):
 @pytest.fixture
 def small_shards(monkeypatch):
     monkeypatch.setattr(fulltext, "SHARD_PASSAGES", 8)
+    monkeypatch.setattr(fulltext, "LISTED_AT_ONCE", 4)
     monkeypatch.setattr(corpus, "MOST_POSTINGS", 10)
 
 
