@@ -105,6 +105,7 @@ ADAPTERS = AdaptersMap(psycopg.adapters)
 ADAPTERS.register_dumper(int, Int8BinaryDumper)  # by default each size of integer gets a prepared statement of its own
 ADAPTERS.register_dumper(list, _ListDumper)
 ADAPTERS.register_dumper(str, _TextDumper)
-for _type, _loaders in {"text": (_TextLoader, _BinaryTextLoader), "numeric": (_SumLoader, _BinarySumLoader)}.items():
-    for _loader in _loaders:
-        ADAPTERS.register_loader(_type, _loader)
+ADAPTERS.register_loader("text", _TextLoader)
+ADAPTERS.register_loader("text", _BinaryTextLoader)
+ADAPTERS.register_loader("numeric", _SumLoader)
+ADAPTERS.register_loader("numeric", _BinarySumLoader)
