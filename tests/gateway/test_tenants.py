@@ -1,12 +1,14 @@
 """Tenants share a process's threads, connections and backlog, and none of them can hold up the others."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
 
 from bili_mitm import access_tokens
-from bili_mitm.archive import Archive
+from bili_mitm.archive import Archive, schema
 from bili_mitm.errors import ArchiveUnavailable, ConfigError
 from bili_mitm.location import Schema
 from tests import postgres
@@ -113,7 +115,7 @@ def test_tenants_take_turns_with_the_one_connection_that_a_full_server_leaves(da
 )
 def test_a_command_is_told_of_a_wrong_url_and_a_proxy_outlasts_it(database_url, monkeypatch, right, wrong, said):
     monkeypatch.setattr("bili_mitm.archive.postgres.pool.RESTART_SECONDS", 0)
-    monkeypatch.setattr("bili_mitm.archive.postgres.pool.PROBE_SECONDS", 3600)
+    monkeypatch.setattr("bili_mitm.archive.postgres.pool.LATER_PROBE_SECONDS", 3600)
     location = Schema(wrong.join(database_url.rsplit(right, 1)))
 
     with pytest.raises(ConfigError, match=said) as refusal:
@@ -122,3 +124,29 @@ def test_a_command_is_told_of_a_wrong_url_and_a_proxy_outlasts_it(database_url, 
         Archive(location, urgent=True).database.rows("SELECT 1")
 
     assert postgres.shared_server().password not in str(refusal.value)
+
+
+@pytest.mark.parametrize("password", ["se@cret", "se/cret", "s@e/cret", "s@e:cret"])
+def test_a_password_that_would_pass_for_an_address_is_refused_unquoted(password):
+    with pytest.raises(ConfigError, match="%40") as refusal:
+        Archive(Schema(f"postgresql://bili:{password}@127.0.0.1/bili"))
+
+    assert "cret" not in str(refusal.value)
+
+
+def test_no_request_waits_for_an_archive_to_be_migrated(database_url, monkeypatch):
+    def upgrade(_connection, rows, _version):
+        may_end.wait()
+        rows(f"UPDATE alembic_version SET version_num = '{schema.VERSION}'")
+
+    def is_open():
+        with suppress(ArchiveUnavailable):
+            return urgent.rows("SELECT 1")
+
+    Archive(Schema(database_url)).database.rows(f"UPDATE alembic_version SET version_num = '{schema.VERSION - 1}'")
+    monkeypatch.setattr("bili_mitm.archive.migrations.upgrade", upgrade)
+    may_end, urgent = threading.Event(), Archive(Schema(database_url), urgent=True).database
+
+    assert not is_open()
+    may_end.set()
+    eventually(is_open)

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Table
 
 from bili_mitm.archive.postgres.database import PostgresDatabase
-from bili_mitm.archive.postgres.pool import Session
+from bili_mitm.archive.postgres.session import Session
 from bili_mitm.archive.postgres.statements import escaped
 from bili_mitm.archive.sql import kind_of
 

@@ -5,6 +5,8 @@ once it has the lock, which the next writer sees, and again after its commit, wh
 would do with one step, but would slow down for as long as a backup keeps its old versions alive.
 """
 
+import logging
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -21,17 +23,21 @@ from bili_mitm.archive import migrations, schema
 from bili_mitm.archive.database import PATIENT_SECONDS, WAIT_SECONDS, Database
 from bili_mitm.archive.patience import idle_time
 from bili_mitm.archive.postgres import tables
-from bili_mitm.archive.postgres.pool import Session, Use, pool_for, reason_of
+from bili_mitm.archive.postgres.pool import pool_for
+from bili_mitm.archive.postgres.session import Session, Use, reason_of
 from bili_mitm.archive.postgres.statements import translated
-from bili_mitm.errors import ArchiveError, ArchiveUnavailable
+from bili_mitm.errors import ArchiveError, ArchiveUnavailable, cause
 from bili_mitm.location import Schema
 
+log = logging.getLogger(__name__)
 GRACE_SECONDS = 1  # for the server to say that a lock was not had in time
 BRIEF_LOCK_WAIT = "SET LOCAL lock_timeout = '5ms'; "
 DURABLY = "SET LOCAL synchronous_commit TO DEFAULT; "
 LOCKED, READ_ONLY = "55P03", "25006"
 # The SQLSTATEs, or their classes, of what passes. The others are for resources, interventions and system errors.
 OUTAGES = (LOCKED, READ_ONLY, "53", "57", "58")
+MIGRATE_AGAIN_SECONDS = 60  # after a failure
+_migrating, _one_migration = set[Schema](), threading.Lock()
 
 
 class PostgresDatabase(Database):
@@ -57,7 +63,10 @@ class PostgresDatabase(Database):
     def _open(self) -> None:
         self._generation, opened = self.pool.generation, None
         try:
-            if self._format() < schema.VERSION:
+            if 0 < (version := self._format()) < schema.VERSION and self._use.urgent:
+                _migrate_in_background(self.location)
+                raise ArchiveUnavailable(f"the archive {self.name} is being brought to this bili's format")
+            if version < schema.VERSION:
                 self._migrate()
             opened = self.pool.generation
             self._read_denylist()
@@ -229,6 +238,23 @@ class PostgresDatabase(Database):
 
     def close(self) -> None:
         """The pool keeps the connections."""
+
+
+def _migrate_in_background(location: Schema) -> None:
+    """A large archive takes longer than any request may wait. One is done at a time, as each keeps a connection."""
+
+    def migrate() -> None:
+        try:
+            with _one_migration:
+                PostgresDatabase(location)
+        except Exception as error:
+            log.error("cannot migrate the archive %s (%s)", location.name, cause(error))
+            time.sleep(MIGRATE_AGAIN_SECONDS)
+        _migrating.discard(location)
+
+    if location not in _migrating:
+        _migrating.add(location)
+        threading.Thread(target=migrate, name="migration", daemon=True).start()
 
 
 def _fetch(statement: str, values: Any, session: Session) -> list[Any]:

@@ -6,7 +6,8 @@ import psycopg
 
 from bili_mitm.archive import schema
 from bili_mitm.archive.database import PATIENT_SECONDS, WAIT_SECONDS
-from bili_mitm.archive.postgres.pool import Use, pool_for
+from bili_mitm.archive.postgres.pool import pool_for
+from bili_mitm.archive.postgres.session import Use
 from bili_mitm.errors import ArchiveError
 from bili_mitm.location import TOKEN_NAME, Schema
 

@@ -27,7 +27,8 @@ LEAST_PAUSE, LONGEST_PAUSE = 0.004, 0.05  # seconds
 NEIGHBOUR_SECONDS = 2  # for so long after other work, more of it is expected
 MOST_INTERRUPTED = 4  # long jobs, each within the one before
 # All tenants share so many. More would only fight over the interpreter, while they hold connections and locks.
-THREADS = 6
+THREADS = 4
+TURN_SECONDS = 0.05  # for which a tenant keeps its thread, since a connection plans anew for each change of schema
 _threads, _wait_for_thread = ThreadPoolExecutor(THREADS, thread_name_prefix="engine"), Patience(threads=THREADS)
 
 
@@ -112,19 +113,20 @@ class Worker:
             _threads.submit(self._take_turn)
 
     def _take_turn(self) -> None:
-        """Run the jobs that are queued now. Any later ones go behind those of the other tenants."""
+        """Run jobs for a while. The rest go behind those of the other tenants."""
         with self._handover:
             self.patience.add(self._end_wait() if self._end_wait else 0)
             self._has_thread, self._end_wait = True, None
-        for _ in range(self._queue.qsize()):
-            self._run_next(0)
+        over = time.monotonic() + TURN_SECONDS
+        while self._run_next(0) and time.monotonic() < over:
+            pass
         with self._handover:
             self._is_due = self._has_thread = False
             if not self._queue.empty():
                 self._ask_for_thread()
 
     def _run_next(self, wait: float) -> bool:
-        """False if there is no job, as when a long one has given way to it already."""
+        """False if there is no job."""
         try:
             job = self._queue.get(timeout=wait)
         except Empty:

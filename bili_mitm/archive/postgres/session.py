@@ -1,0 +1,135 @@
+"""One connection to PostgreSQL: how it is made, and set up for a tenant.
+
+While it is lent it sees one tenant's schema and no other, which is the one place where tenants are kept apart.
+"""
+
+import re
+import select
+import time
+from typing import Any, NamedTuple
+
+import psycopg
+from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
+from sqlalchemy import Connection, create_engine
+from sqlalchemy.pool import NullPool
+
+from bili_mitm.archive.postgres.statements import ADAPTERS
+from bili_mitm.errors import ConfigError
+
+CONNECT_SECONDS = 2
+GRACE_SECONDS = 0.5  # for the server to say that it has given up a statement
+IDLE_SECONDS = 15  # in a transaction, after which the server takes the lock back from a proxy that is stuck
+DEFAULTS = {"connect_timeout": CONNECT_SECONDS, "keepalives_idle": 30, "application_name": "bili"}
+# The statements are simple, and a plan made while a table was small is kept while it grows.
+SETUP = "SET jit = off; SET enable_seqscan = off; SET client_min_messages = error"
+BAD_URL = "BILI_DATABASE_URL is not a PostgreSQL URL. In a password, write %40 for @, %2F for / and %25 for %."
+
+
+class Use(NamedTuple):
+    """What a connection is lent for."""
+
+    schema: str
+    lock_seconds: float
+    answer_seconds: float | None  # the longest wait for the server's answer
+    urgent: bool  # a request waits for it
+
+
+class TimedConnection(psycopg.Connection[Any]):
+    """The server's own timeouts are of no help when it is frozen, or the network drops what it sends."""
+
+    answer_seconds: float | None = CONNECT_SECONDS
+
+    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        return super().wait(gen, interval, timeout or self.answer_seconds)
+
+
+class Session:
+    """A connection, both as SQLAlchemy's and as the driver's."""
+
+    def __init__(self, connection: Connection, generation: int) -> None:
+        self.connection, self.generation, self.opened = connection, generation, time.monotonic()
+        self.driver: TimedConnection = connection.connection.driver_connection  # type: ignore[assignment]
+        self.cursor = psycopg.RawCursor(self.driver)
+        self.use: Use | None = None
+        self._incoming = select.poll()
+        self._incoming.register(self.driver.fileno(), select.POLLIN)
+
+    def set_up(self, use: Use) -> None:
+        # As with SQLite, a crash of the database may cost the last commits. The client's history brings them again.
+        settings = sql.SQL(
+            "SET search_path = {}; SET lock_timeout = {}; SET synchronous_commit = {};"
+            "SET idle_in_transaction_session_timeout = {}; SET statement_timeout = {};"
+            "SET enable_hashjoin = {joins}; SET enable_mergejoin = {joins}"
+        ).format(
+            sql.Identifier(use.schema),
+            max(1, int(use.lock_seconds * 1000)),
+            sql.SQL("off" if use.urgent else "DEFAULT"),
+            IDLE_SECONDS * 1000 if use.urgent else sql.SQL("DEFAULT"),
+            # One heavy statement must not pass for a server that has stopped answering.
+            int((use.answer_seconds - GRACE_SECONDS) * 1000) if use.answer_seconds else 0,
+            # These read a whole index. A request's statements join a few rows, and keep their plans as tables grow.
+            joins=sql.SQL("off" if use.urgent else "DEFAULT"),
+        )
+        self.use, self.driver.answer_seconds = None, use.answer_seconds
+        self.cursor.execute(settings, prepare=False)
+        self.use = use
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether it is broken, or was given up in the middle of a statement."""
+        return self.driver.pgconn.transaction_status in (TransactionStatus.ACTIVE, TransactionStatus.UNKNOWN)
+
+    @property
+    def was_ended(self) -> bool:
+        """A server has nothing to say to an idle connection, except that it is closing it."""
+        return bool(self._incoming.poll(0))
+
+    def close(self) -> None:
+        self.driver.close()
+        self.connection.invalidate()
+
+
+class Server:
+    """The database that a URL names."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            self._options: dict[str, Any] = DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "utf8"}
+        except (psycopg.Error, UnicodeError):  # its message may quote the password
+            raise ConfigError(BAD_URL) from None
+        host, port, database = (str(self._options.get(key, "")) for key in ("host", "port", "dbname"))
+        # After a bare @ or / in a password, libpq takes the rest for these, which messages show.
+        if "@" in host.removeprefix("@") + port + database:
+            raise ConfigError(BAD_URL)
+        self.name = "/".join(filter(None, (host, database)))
+        self._engine = create_engine(
+            "postgresql+psycopg://",
+            creator=self.connect,
+            poolclass=NullPool,
+            isolation_level="AUTOCOMMIT",
+            hide_parameters=True,
+            use_native_hstore=False,
+        )
+
+    def session(self, generation: int) -> Session:
+        return Session(self._engine.connect(), generation)
+
+    def connect(self) -> TimedConnection:
+        driver = TimedConnection.connect(autocommit=True, context=ADAPTERS, prepare_threshold=2, **self._options)
+        driver.prepared_max = 400
+        # Behind a pooler, the next statement could run in a session that is set to another tenant's schema.
+        if driver.execute(f"SELECT pg_backend_pid(); {SETUP}").fetchone() != (driver.info.backend_pid,):
+            driver.close()
+            raise ConfigError("BILI_DATABASE_URL leads to a connection pooler. Give that of PostgreSQL itself.")
+        if (encoding := driver.info.parameter_status("server_encoding")) not in ("UTF8", "SQL_ASCII"):
+            driver.close()
+            raise ConfigError(f"the database {self.name} has the encoding {encoding}. Create one with UTF8.")
+        return driver
+
+
+def reason_of(error: BaseException) -> str:
+    """The driver's first line, without the address that it begins with."""
+    line = str(getattr(error, "orig", error)).partition("\n")[0]
+    return re.sub(r"^.*(?<!authentication) failed: |FATAL: +", "", line).strip() or "it does not answer"
