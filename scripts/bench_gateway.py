@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench import gateways
-from bench.gateways import LITELLM_VERSION, Database, cpu_seconds, fetch, resident_bytes
+from bench.gateways import LITELLM_VERSION, Database, cpu_seconds, resident_bytes
 from bench.traffic import BYTES_A_TOKEN, TOKENS_A_STEP, Agent, Balancer, Provider
 
 from bili_mitm.accounting.bills import Kind
@@ -28,7 +28,8 @@ from bili_mitm.proxy.transport.tuning import tune
 from tests import postgres
 
 SMALLEST, LARGEST = 50_000, 100_000  # tokens
-QUICK = {"conversations": 20, "tokens": 4, "steps": 12, "moderate": 20}
+FOLD_STEPS = 19  # from one fold to the next, as measured with --steps 40
+QUICK = {"conversations": 20, "tokens": 4, "moderate": 20}
 IDLE_SECONDS, IDLE_SHARE = 2, 0.05  # of one core
 CORES_FOR_TWO = 5  # the workers, PostgreSQL, the agents and the provider
 INSTALL = f"python -m venv ~/litellm && ~/litellm/bin/pip install 'litellm[proxy]=={LITELLM_VERSION}'"
@@ -44,6 +45,8 @@ class Phase:
     database: float = 0
     stored: float = 0  # bytes
     logged: float = 0
+    folds: float = 0
+    digests: float = 0
 
     @property
     def cpu(self):
@@ -53,9 +56,10 @@ class Phase:
 class Run:
     """One gateway under the load: first sights, then the steady state at full speed, then a moderate load."""
 
-    def __init__(self, args, gateway, database=None, stride=1):
-        self._args, self._gateway, self._database, self._stride = args, gateway, database, stride
-        spread = max(0, LARGEST - SMALLEST - (args.steps + 2) * TOKENS_A_STEP)
+    def __init__(self, args, gateway, database=None):
+        self._args, self._gateway, self._database = args, gateway, database
+        self._stride = 1 if database else min(args.stride, args.steps)
+        spread = max(0, LARGEST - SMALLEST - (FOLD_STEPS + args.steps + 2) * TOKENS_A_STEP)
         self.agents = [Agent(n, SMALLEST + spread * n / args.conversations) for n in range(args.conversations)]
         # Each user's first requests open an archive, and load what the gateway imports late.
         self.warming = [Agent(args.conversations + n, 0) for n in range(args.tokens)]
@@ -65,25 +69,33 @@ class Run:
         args = self._args
         async with aclosing(Balancer(max(args.conversations, args.tokens) * 5 // 4 + 2)) as self._balancer:
             await self._together(self.warming, 2)
-            await self._settle()
+            await self._until_idle()
             self.sizes.clear()
             self.first = await self._phase(self._together(self.agents, 1))
+            await self._stagger()
             with self._database.sampled() if self._database else nullcontext() as self.samples:
-                self.steady = await self._phase(self._together(self.agents, max(1, args.steps // self._stride)))
+                self.steady = await self._phase(self._together(self.agents, args.steps // self._stride, self._stride))
             self.memory = resident_bytes(self._gateway.process)
             self.moderate = await self._phase(self._at_random(self.agents[: args.moderate], args.rate))
         return self
 
-    async def _step(self, number, agent):
+    async def _stagger(self):
+        """A first sight folds. This spreads the next folds, so that a few steps have their share of them."""
+        for number, agent in enumerate(self.agents):
+            agent.skip(number % FOLD_STEPS + (not self._database), self._args.events)
+        if self._database:
+            await self._phase(self._together(self.agents, 1))
+
+    async def _step(self, number, agent, stride=1):
         self.sizes.append(agent.size / BYTES_A_TOKEN)
         async with self._balancer.connection() as session:
             waited = await agent.step(session, self._gateway.url, self._gateway.keys[number % len(self._gateway.keys)])
-        agent.skip(self._stride - 1, self._args.events)
+        agent.skip(stride - 1, self._args.events)
         return waited
 
-    async def _together(self, agents, steps):
+    async def _together(self, agents, steps, stride=1):
         async def work(number, agent):
-            return [await self._step(number, agent) for _ in range(steps)]
+            return [await self._step(number, agent, stride) for _ in range(steps)]
 
         return [wait for waits in await asyncio.gather(*map(work, range(len(agents)), agents)) for wait in waits]
 
@@ -98,20 +110,21 @@ class Run:
         before, began = self._meters(), time.perf_counter()
         waits = await requests
         seconds = time.perf_counter() - began
-        await self._settle()
+        await asyncio.sleep(PostgresFullText.delay if self._database else 0)  # for the last indexing to begin
+        await self._until_idle()
         used = ((now - then) / len(waits) for then, now in zip(before, self._meters(), strict=True))
         return Phase(waits, len(waits) / seconds, *used)
 
     def _meters(self):
-        sizes = self._database.checkpoint() if self._database else ()
-        return *self._cpu(), *sizes
+        if not self._database:
+            return self._cpu()
+        sizes, folds = self._database.checkpoint(), self._gateway.output.read_text().count(": folded to ")
+        return *self._cpu(), *sizes, folds, self._gateway.counts()["digests"]
 
     def _cpu(self):
         return [cpu_seconds(each.process) for each in (self._gateway, self._database) if each]
 
-    async def _settle(self):
-        """Until the digests have come and the index has caught up."""
-        await asyncio.sleep(PostgresFullText.delay if self._database else 0)
+    async def _until_idle(self):
         while True:
             before = sum(self._cpu())
             await asyncio.sleep(IDLE_SECONDS)
@@ -121,21 +134,19 @@ class Run:
 
 def run_litellm(args, folder):
     with (
-        Provider(args.events, args.stride).running() as provider,
+        Provider(args.events).running() as provider,
         gateways.litellm(args.litellm, folder, provider) as gateway,
     ):
-        return asyncio.run(Run(args, gateway, stride=args.stride).measure())
+        return asyncio.run(Run(args, gateway).measure())
 
 
 def run_bili(args, folder, workers):
     tenants = [f"developer-{number}" for number in range(args.tokens)]
-    with Provider(args.events, 1).running() as provider, postgres.Server(settings={}) as server:
+    with Provider(args.events).running() as provider, postgres.Server(settings={}) as server:
         database = Database(server, tenants)
         with gateways.bili(folder, provider, database.url, tenants, workers) as gateway:
             run = asyncio.run(Run(args, gateway, database).measure())
-        log = gateway.output.read_text()
-        run.counts = fetch(f"{provider}/counts") | {"folds": log.count(": folded to ")}
-        run.faults = list(faults(run, database, log))
+        run.faults = list(faults(run, gateway, database))
     return run
 
 
@@ -143,14 +154,15 @@ def figure(query):
     return lambda archive: archive.database.rows(f"SELECT {query}")[0][0] or 0
 
 
-def faults(run, database, log):
+def faults(run, gateway, database):
     """Whatever shows that bili did less than its whole job, as by failing open."""
-    agents = [agent for agent in (*run.agents, *run.warming) if agent.steps]
-    steps, ledger = sum(agent.steps for agent in agents), "sum(requests) FROM spending WHERE kind ="
+    counts, log = gateway.counts(), gateway.output.read_text()
+    agents = [agent for agent in (*run.agents, *run.warming) if agent.requests]
+    steps, ledger = sum(agent.requests for agent in agents), "sum(requests) FROM spending WHERE kind ="
     for what, expected, found in (
-        ("requests at the provider", steps, run.counts["steps"]),
+        ("requests at the provider", steps, counts["steps"]),
         ("requests in the ledger", steps, database.total(figure(f"{ledger} {Kind.AGENT}"))),
-        ("digests in the ledger", run.counts["digests"], database.total(figure(f"{ledger} {Kind.OWN}"))),
+        ("digests in the ledger", counts["digests"], database.total(figure(f"{ledger} {Kind.OWN}"))),
         ("conversations", len(agents), database.total(figure("count(*) FROM conversations"))),
         # The system prompt is no entry, and an agent has yet to send its last item.
         ("messages", sum(len(agent.items) - 2 for agent in agents), database.total(figure("count(*) FROM entries"))),
@@ -190,7 +202,7 @@ def column(run, args):
             "Write-ahead log for a request": f"{run.steady.logged / 1e3:.0f} kB",
             "Connections to the database": max(connections),
             "Time for which a tenant's write lock is held": f"{statistics.mean(held):.1%}",
-            "Requests, folds, digests": ", ".join(str(run.counts[name]) for name in ("steps", "folds", "digests")),
+            "Folds and digests in 100 requests": f"{run.steady.folds * 100:.1f}, {run.steady.digests * 100:.1f}",
         }
     return rows
 
@@ -224,10 +236,10 @@ def main():
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2], help="bili is run with each number")
     parser.add_argument("--conversations", type=int, default=500)
     parser.add_argument("--tokens", type=int, default=100, help="the tenants that share the conversations")
-    parser.add_argument("--steps", type=int, default=20, help="of each conversation at full speed")
-    parser.add_argument("--stride", type=int, default=4, help="LiteLLM, which keeps nothing, gets one step in so many")
+    parser.add_argument("--steps", type=int, default=6, help="of each conversation at full speed")
+    parser.add_argument("--stride", type=int, default=3, help="LiteLLM, which keeps nothing, gets one step in so many")
     parser.add_argument("--events", type=int, default=50, help="in a reply, 10 ms apart")
-    parser.add_argument("--moderate", type=int, default=300, help="conversations that take a step at a moderate load")
+    parser.add_argument("--moderate", type=int, default=120, help="conversations that take a step at a moderate load")
     parser.add_argument("--rate", type=float, default=8, help="requests a second at a moderate load")
     parser.add_argument("--quick", action="store_true", help=f"change the defaults to {QUICK}")
     if parser.parse_args().quick:

@@ -3,13 +3,13 @@
 import json
 import os
 import threading
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
+import httpx
 import psutil
 import psycopg
 
@@ -46,18 +46,17 @@ def resident_bytes(process):
     return sum(member.memory_info().rss for member in family(process))
 
 
-def fetch(url):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(url) as response:
-        return json.load(response)
-
-
 @dataclass
 class Gateway:
     process: psutil.Process
     url: str  # in place of the provider's
     keys: list  # the headers of each of its users
     output: Path
+    provider: str
+
+    def counts(self):
+        """The steps and the digests that the provider has been asked for."""
+        return httpx.get(f"{self.provider}/counts", trust_env=False).json()
 
 
 @contextmanager
@@ -79,7 +78,9 @@ def litellm(executable, folder, provider):
         (folder / "output").open("w") as output,
         started(port, [*command, "--num_workers", "1", "--keepalive_timeout", "600"], env, output) as process,
     ):
-        yield Gateway(process, f"http://127.0.0.1:{port}", [{"authorization": f"Bearer {KEY}"}], folder / "output")
+        yield Gateway(
+            process, f"http://127.0.0.1:{port}", [{"authorization": f"Bearer {KEY}"}], folder / "output", provider
+        )
 
 
 @contextmanager
@@ -95,7 +96,7 @@ def bili(folder, provider, database_url, tenants, workers):
     port = free_port()
     command = [BIN / "bili", "start", "--port", str(port), *(["--workers", str(workers)] if workers > 1 else [])]
     with (folder / "output").open("w") as output, started(port, command, env, output) as process:
-        yield Gateway(process, f"http://127.0.0.1:{port}/bili/{provider}", keys, folder / "output")
+        yield Gateway(process, f"http://127.0.0.1:{port}/bili/{provider}", keys, folder / "output", provider)
 
 
 class Database:

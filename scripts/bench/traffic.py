@@ -6,7 +6,6 @@ import multiprocessing
 import random
 import re
 import time
-from collections import Counter
 from contextlib import asynccontextmanager, contextmanager
 from functools import cache
 from itertools import islice
@@ -26,6 +25,7 @@ DIGEST_WORDS = 400
 STEPS_A_TURN = 10  # on average. Then the model answers without a call, and the user asks for more
 FRAME_BYTES = 30_000  # more than follows the messages in a body
 TICKET = re.compile(rb"under ticket (\w+)")
+STEP = re.compile(rb"\[step (\d+)")  # ends the last message
 WORDS = re.findall(r"[A-Za-z][\w,.]*", " ".join(topics.values()))
 
 
@@ -59,9 +59,10 @@ class Agent(Chat):
         self.headers["x-acp-session"] = self.ticket = self.chance.randbytes(16).hex()
         self.items = [
             encode({"role": "system", "content": standing_text()[0]}),
-            encode(self.user(f"Port this library, under ticket {self.ticket}.")),
+            encode(self.user(f"Port this library, under ticket {self.ticket}. [step 0]")),
         ]
-        self.place, self.size, self.steps = self.chance.randrange(len(library())), len(self.body()), 0
+        self.place, self.size = self.chance.randrange(len(library())), len(self.body())
+        self.steps = self.requests = 0
         while self.size < tokens * BYTES_A_TOKEN:
             self.hear(events_of_reply(self.chance, 40))
 
@@ -71,13 +72,15 @@ class Agent(Chat):
     def hear(self, deltas):
         """Add a reply to the history, and the file that it asked for or the user's next request."""
         reply = {"role": "assistant", "content": "".join(delta.get("content") or "" for delta in deltas)}
+        self.steps += 1
+        mark = f"\n[step {self.steps}]"
         if pieces := [piece for delta in deltas for piece in delta.get("tool_calls") or ()]:
             function = {"name": "Read", "arguments": "".join(piece["function"]["arguments"] for piece in pieces)}
             reply["tool_calls"] = [{"id": pieces[0]["id"], "type": "function", "function": function}]
             self.place = (self.place + 1) % len(library())
-            answer = {"role": "tool", "tool_call_id": pieces[0]["id"], "content": library()[self.place][1]}
+            answer = {"role": "tool", "tool_call_id": pieces[0]["id"], "content": library()[self.place][1] + mark}
         else:
-            answer = self.user(prose(self.chance, 40))
+            answer = self.user(prose(self.chance, 40) + mark)
         self.items += (new := [encode(reply), encode(answer)])
         self.size += sum(map(len, new))
 
@@ -91,14 +94,13 @@ class Agent(Chat):
         assert response.status == 200 and stream.endswith(b"data: [DONE]\n\n"), (response.status, stream[-500:])
         events = [json.loads(line[6:]) for line in stream.splitlines() if line.startswith(b"data: {")]
         self.hear([choice["delta"] for event in events for choice in event["choices"]])
-        self.steps += 1
+        self.requests += 1
         return waited
 
     def skip(self, steps, events):
         """Grow as if it had taken these steps."""
         for _ in range(steps):
-            self.hear(events_of_reply(random.Random(f"{self.ticket} {self.steps}"), events))
-            self.steps += 1
+            self.hear(events_of_reply(chance_for(self.ticket, self.steps), events))
 
 
 class Balancer:
@@ -125,6 +127,11 @@ class Balancer:
             await session.close()
 
 
+def chance_for(ticket, step):
+    """What decides a reply, so that a conversation takes the same course through any gateway."""
+    return random.Random(f"{ticket} {step}")
+
+
 def events_of_text(chance, count):
     return [{"content": f" {word}"} for word in prose(chance, count).split()]
 
@@ -144,10 +151,8 @@ def events_of_reply(chance, count):
 class Provider:
     """Reads only as much of a body as its reply needs, since it shares the machine with what is being measured."""
 
-    def __init__(self, events, stride):
-        """It sees one in `stride` of a conversation's steps."""
-        self._events, self._stride = events, stride
-        self._steps = Counter()  # by conversation
+    def __init__(self, events):
+        self._events = events
         self._cached = {}  # the length and hash of the start of each conversation's last body
         self._counts = dict.fromkeys(("steps", "digests"), 0)
 
@@ -175,13 +180,12 @@ class Provider:
     async def _answer(self, request):
         body = await request.read()
         ticket = TICKET.search(body)[1].decode()
-        chance = random.Random(f"{ticket} {self._steps[ticket]}")
+        chance = chance_for(ticket, int(STEP.match(body, body.rfind(b"[step "))[1]))
         if b"<bili-summarize" in body[-FRAME_BYTES:]:
             self._counts["digests"] += 1
             deltas = [{"content": "Findings:"}, *events_of_text(chance, DIGEST_WORDS)]
         else:
             self._counts["steps"] += 1
-            self._steps[ticket] += self._stride
             deltas = events_of_reply(chance, self._events)
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)

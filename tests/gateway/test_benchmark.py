@@ -15,10 +15,9 @@ SCRIPT = Path(__file__).parents[2] / "scripts/bench_gateway.py"
 @pytest.mark.slow
 @pytest.mark.skipif(not postgres.programs(), reason=postgres.MISSING)
 def test_two_workers_store_and_fold_all_that_the_benchmark_sends():
-    options = ["--workers=2", "--conversations=4", "--tokens=2", "--steps=24", "--events=20"]
+    options = ["--workers=2", "--conversations=6", "--tokens=2", "--steps=20", "--events=20"]
     done = subprocess.run([sys.executable, SCRIPT, *options], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Every request was answered, stored and entered in the ledger" in done.stdout
-    requests, folds, digests = map(int, re.search(r"folds, digests \| (\d+), (\d+), (\d+)", done.stdout).groups())
-    assert requests == 2 * 2 + 4 * (1 + 24 + 1)
+    folds, digests = map(float, re.search(r"in 100 requests \| ([\d.]+), ([\d.]+)", done.stdout).groups())
     assert folds and digests
