@@ -28,7 +28,7 @@ from bili_mitm.proxy.transport.tuning import tune
 from tests import postgres
 
 SMALLEST, LARGEST = 50_000, 100_000  # tokens
-FOLD_STEPS = 19  # from one fold to the next, as measured with --steps 40
+FOLD_STEPS = 14  # after a fold, before the next digest is due. A long run has about 6 folds in 100 requests
 QUICK = {"conversations": 20, "tokens": 4, "moderate": 20}
 IDLE_SECONDS, IDLE_SHARE = 2, 0.05  # of one core
 CORES_FOR_TWO = 5  # the workers, PostgreSQL, the agents and the provider
