@@ -105,7 +105,9 @@ class Branches:
 
     def at(self, head: Head) -> Branch:
         """The branch with this head. Only what the cached one lacks is read."""
-        cached = self._cache.get(head.id)
+        database = self.archive.database
+        # Reading the head may be what has shown that the server crashed. It gives the ids of lost rows out again.
+        cached = None if database.shared and database.moved() else self._cache.get(head.id)
         if cached and cached.head == head:
             return cached
         new = self._entries_after(cached, head) if cached else None
