@@ -10,7 +10,8 @@ from bili_mitm.cli.commands import completions
 from bili_mitm.cli.doctor import storage
 from bili_mitm.cli.doctor.findings import Level
 from bili_mitm.errors import BiliError
-from bili_mitm.location import locate
+from bili_mitm.location import Schema, locate
+from tests import postgres
 from tests.forgetting.test_retention import converse, listed
 from tests.replay.logs import Claude
 from tests.scene import command
@@ -63,6 +64,26 @@ def test_the_doctor_makes_nothing_and_names_what_is_wrong_without_the_password(u
     for wrong, said in ((f"{url}x", "does not exist"), (url.replace("postgresql", "mysql"), "must be like")):
         monkeypatch.setenv("BILI_DATABASE_URL", wrong)
         assert found().level is Level.PROBLEM and said in found().detail
+
+
+def test_an_archive_that_a_superuser_has_made_is_named_as_that_roles(url):
+    server = postgres.shared_server()
+    as_admin = f"postgresql://admin@/{url.rpartition('/')[2]}?host={server.folder}&port={server.port}"
+    Archive(Schema(as_admin, "ann")).close()
+    said = "the schema bili_ann belongs to the role admin, and the role bili may not use it"
+
+    with pytest.raises(BiliError, match=said):
+        Archive(locate("ann"))
+    assert [said in found.detail for found in storage.archive(deep=False) if found.level is Level.PROBLEM] == [True]
+
+
+def test_writers_see_each_other_whatever_isolation_the_database_prefers(url):
+    postgres.shared_server().ask(
+        f"ALTER DATABASE {url.rpartition('/')[2]} SET default_transaction_isolation = serializable"
+    )
+
+    with Archive(locate()) as archive, archive.writing():
+        assert archive.database.rows("SHOW transaction_isolation") == [("read committed",)]
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ from sqlalchemy.exc import DBAPIError
 from bili_mitm.archive import migrations, schema
 from bili_mitm.archive.database import PATIENT_SECONDS, WAIT_SECONDS, Database
 from bili_mitm.archive.patience import idle_time
-from bili_mitm.archive.postgres import tables
+from bili_mitm.archive.postgres import inspection, tables
 from bili_mitm.archive.postgres.pool import pool_for
 from bili_mitm.archive.postgres.session import Session, Use, reason_of
 from bili_mitm.archive.postgres.statements import translated
@@ -71,6 +71,9 @@ class PostgresDatabase(Database):
             opened = self.pool.generation
             self._read_denylist()
         except DBAPIError as error:
+            if isinstance(error.orig, psycopg.errors.UndefinedTable):
+                for problem in inspection.barred(self.location.url, [self.location.tenant]):
+                    raise ArchiveError(f"{problem}. {inspection.UNBAR}") from error
             raise ArchiveError(f"cannot open the archive {self.name}: {error.orig}") from error
         finally:
             self._generation = opened

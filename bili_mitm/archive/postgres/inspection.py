@@ -11,6 +11,7 @@ from bili_mitm.archive.postgres.session import Use
 from bili_mitm.errors import ArchiveError
 from bili_mitm.location import TOKEN_NAME, Schema
 
+UNBAR = "Put its owner in BILI_DATABASE_URL, or have a superuser give bili's role the schema and all that is in it."
 _ARCHIVES = """
 SELECT nspname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
 WHERE relname = 'originals' AND nspname ~ $1 ORDER BY 1
@@ -18,6 +19,10 @@ WHERE relname = 'originals' AND nspname ~ $1 ORDER BY 1
 _SERVER = """
 SELECT split_part(current_setting('server_version'), ' ', 1), current_setting('transaction_read_only') = 'off',
 has_database_privilege(current_database(), 'CREATE')
+"""
+_BARRED = """
+SELECT nspname, pg_get_userbyid(nspowner), current_user FROM pg_namespace
+WHERE nspname = ANY($1) AND NOT has_schema_privilege(oid, 'USAGE') ORDER BY 1
 """
 _SIZE = """
 SELECT sum(pg_total_relation_size(pg_class.oid)) FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
@@ -46,6 +51,14 @@ def tenants(url: str) -> list[str]:
 
 def server(url: str) -> Server:
     return Server(pool_for(url).name, *_rows(Schema(url), _SERVER)[0])
+
+
+def barred(url: str, names: list[str]) -> list[str]:
+    """A complaint for each of these tenants' schemas that is another role's. PostgreSQL only says that it is empty."""
+    rows = _rows(Schema(url), _BARRED, [Schema(url, tenant).name for tenant in names])
+    return [
+        f"the schema {name} belongs to the role {owner}, and the role {own} may not use it" for name, owner, own in rows
+    ]
 
 
 def inspect(location: Schema) -> Inspection:

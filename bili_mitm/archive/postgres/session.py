@@ -23,7 +23,11 @@ GRACE_SECONDS = 0.5  # for the server to say that it has given up a statement
 IDLE_SECONDS = 15  # in a transaction, after which the server takes the lock back from a proxy that is stuck
 DEFAULTS = {"connect_timeout": CONNECT_SECONDS, "keepalives_idle": 30, "application_name": "bili"}
 # The statements are simple, and a plan made while a table was small is kept while it grows.
-SETUP = "SET jit = off; SET enable_seqscan = off; SET client_min_messages = error"
+# At a stricter isolation, a writer would see the archive as it was before its wait for the lock.
+SETUP = """
+SET jit = off; SET enable_seqscan = off; SET client_min_messages = error;
+SET default_transaction_isolation = 'read committed'
+"""
 BAD_URL = "BILI_DATABASE_URL is not a PostgreSQL URL. In a password, write %40 for @, %2F for / and %25 for %."
 
 

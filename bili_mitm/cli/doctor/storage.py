@@ -96,6 +96,9 @@ def _in_database(location: Schema) -> Iterator[Finding]:
     if not server.lets_create:
         fix = "Make bili's role the database's owner, or grant it CREATE on the database."
         yield Finding(Level.WARNING if known else Level.PROBLEM, "bili may not create a schema for an archive", fix)
+    if barred := inspection.barred(location.url, list(known)):
+        yield from (Finding(Level.PROBLEM, problem, inspection.UNBAR) for problem in barred)
+        return
     found = inspection.inspect(location) if location.tenant in known else None
     if not found:
         yield NONE_YET
