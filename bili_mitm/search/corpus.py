@@ -157,7 +157,8 @@ class ArchiveCorpus:
         self._cut({source: key for key, source in sources.items() if source not in self._passages})
         found = {}
         for key, source in sources.items():
-            for passage in self._passages[source][number_of(key) :][:1]:
+            if number_of(key) < len(self._passages[source]):
+                passage = self._passages[source][number_of(key)]
                 asks = passage.voice is Voice.USER and self._is_own(key) and self._locate(key)[2] == self.only.question
                 if not asks:
                     found[key] = passage

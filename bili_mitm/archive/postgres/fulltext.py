@@ -1,9 +1,9 @@
 """The search index's tokens in PostgreSQL: one table with a row for each passage, and a GIN index over it.
 
-No parser or dictionary of PostgreSQL's sees the tokens. The function `lexemes` gives the index each token with its
-shard before it, as "12/token", and the bare "12/". So a look-up reads only the shards that it names, and new rows touch
-only a small part of the index. A phrase is checked against the row's text, since a tsvector keeps just 256 positions
-of a word.
+No parser or dictionary of PostgreSQL's sees the tokens. The SQL function `lexemes`, which `tables` creates, gives the
+index each token with its shard before it, as "12/token", and the bare "12/". So a look-up reads only the shards that it
+names, and new rows touch only a small part of the index. A phrase is checked against the row's text, since a tsvector
+keeps just 256 positions of a word.
 
 New rows wait in GIN's pending list, which is kept short: every look-up reads it, and whoever fills it merges it while
 holding the write lock.
