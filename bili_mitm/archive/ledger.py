@@ -31,8 +31,8 @@ _FORK_OF = (
 )
 _STAMP = """
 SELECT count(*), sum(sequence * 1.0), sum(updated), (SELECT sum(id) FROM orders WHERE {0}),
-(SELECT max(updated) FROM spending WHERE {0}),
-(SELECT max(id) FROM layouts WHERE branch IN (SELECT id FROM branches WHERE {0})) FROM branches WHERE {0}
+(SELECT max(updated{1}) FROM spending WHERE {0}),
+(SELECT max(id{1}) FROM layouts WHERE branch IN (SELECT id FROM branches WHERE {0})) FROM branches WHERE {0}
 """
 
 
@@ -121,7 +121,8 @@ class Ledger:
     def stamp(self, conversation: str | None = None) -> str:
         """Changes whenever this conversation does or, without one, whenever any does."""
         chosen = "conversation = :conversation" if conversation else "TRUE"
-        [row] = self._rows(_STAMP.format(chosen), {"conversation": conversation})
+        unindexed = " + 0" if conversation else ""  # or PostgreSQL may go through all rows from the newest
+        [row] = self._rows(_STAMP.format(chosen, unindexed), {"conversation": conversation})
         return " ".join(map(str, row))
 
     def titles(self, names: list[str]) -> dict[str, str]:
