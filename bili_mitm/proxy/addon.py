@@ -17,7 +17,7 @@ from bili_mitm.location import USER
 from bili_mitm.proxy import addresses, bypasses
 from bili_mitm.proxy.access.callers import Callers
 from bili_mitm.proxy.access.excluded import ExcludedProjects
-from bili_mitm.proxy.access.gate import ANONYMOUS, Gate
+from bili_mitm.proxy.access.gate import ANONYMOUS, FORWARDED, Gate
 from bili_mitm.proxy.access.host_guard import HostGuard, pin
 from bili_mitm.proxy.access.limits import Slots
 from bili_mitm.proxy.addresses import OwnAddress, Target
@@ -156,6 +156,7 @@ class Bili:
         tenant = flow.metadata["tenant"] = await self._gate.admit(flow)
         self._callers.read_credentials(flow, is_user=tenant == USER)
         if tenant not in (USER, ANONYMOUS):
+            _drop_headers(flow, _is_from_balancer)
             await self.slots.take(flow, tenant)
 
     async def _check_host(self, flow: http.HTTPFlow, target: Target) -> None:
@@ -175,7 +176,7 @@ class Bili:
             route = self._route_provider if is_provider else self._forward
             route(flow, target)
         elif target.path.startswith("/__bili/"):
-            self._relay.take_admin(flow, flow.metadata["tenant"])
+            self._relay.take_admin(flow)
             flow.request.stream = flow.metadata["tenant"] != USER  # so that a stranger's body is not held in memory
         elif target.path.startswith("/bili/"):
             target = self._unwrap(flow, target)
@@ -244,16 +245,26 @@ class Bili:
         return self.services.of(flow.metadata["tenant"])
 
     def _forward_to_provider(self, flow: http.HTTPFlow, target: Target) -> None:
-        covered = signed.names if (signed := flow.metadata.get("signed")) else ()
-        for name in list(filter(is_for_bili, flow.request.headers)):
-            if name.lower() not in covered:
-                del flow.request.headers[name]
+        _drop_headers(flow, is_for_bili)
         self._forward(flow, target)
 
     def _forward(self, flow: http.HTTPFlow, target: Target) -> None:
         routing.forward(flow, target, proxy_for(self.network_of(flow.client_conn), target))
         if flow.metadata["tenant"] != USER:
             pin(flow)
+
+
+def _is_from_balancer(header: str) -> bool:
+    """These would tell the provider a developer's address and the gateway's name."""
+    return header.lower() in FORWARDED or header.lower().startswith("x-forwarded-")
+
+
+def _drop_headers(flow: http.HTTPFlow, is_unwanted: Callable[[str], bool]) -> None:
+    """One that the request's signature covers has to stay."""
+    covered = signed.names if (signed := flow.metadata.get("signed")) else ()
+    for name in list(filter(is_unwanted, flow.request.headers)):
+        if name.lower() not in covered:
+            del flow.request.headers[name]
 
 
 async def _refusal_from(step: Callable[[http.HTTPFlow], Awaitable[None]], flow: http.HTTPFlow) -> http.Response | None:

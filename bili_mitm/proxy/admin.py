@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import msgspec
@@ -21,7 +22,7 @@ from bili_mitm.proxy.turns.services import Services
 
 BODY_BYTES = 16 * 1024 * 1024
 NOTICE_SECONDS = 0.2  # that a hook waits for the last reply to be entered
-TENANT = "x-bili-tenant"  # the relay sets it on every request, in place of any that the client sent
+TENANT: ContextVar[str] = ContextVar("tenant")  # of the request that is being answered. The relay sets it
 
 
 class ToolCall(msgspec.Struct):
@@ -86,7 +87,7 @@ class Admin:
 
     async def _admits(self, request: web.Request) -> bool:
         """A route needs the secret unless it is named here. A token stands for it in the token's own archive."""
-        tenant, handler = request.headers[TENANT], request.match_info.handler
+        tenant, handler = TENANT.get(), request.match_info.handler
         admitted: list[Handler] = [self._page.file, self._page.redeem]
         if tenant != ANONYMOUS:
             admitted += [self.health, self.stats]
@@ -100,12 +101,12 @@ class Admin:
         return _json(self._health)
 
     async def stats(self, request: web.Request) -> web.Response:
-        service = self._services.of(request.headers[TENANT])
-        launches = self._launches.live() if request.headers[TENANT] == USER else []
+        service = self._services.of(TENANT.get())
+        launches = self._launches.live() if TENANT.get() == USER else []
         own = {"uptime_seconds": round(time.monotonic() - self._started), "launches": len(launches)}
         is_wanted = request.query.get("spending") != "no"  # it waits for the archive
         spending = await service.spending(self._launches.caller("").config) if is_wanted else None
-        total = await self._total_of(request.headers[TENANT]) if self._total_of else service.total
+        total = await self._total_of(TENANT.get()) if self._total_of else service.total
         return _json(msgspec.structs.asdict(total) | own | {"spending": spending})
 
     async def list_launches(self, _: web.Request) -> web.Response:
@@ -139,11 +140,11 @@ class Admin:
         return _json({"error": "no such launch"}, status=404)
 
     async def call_tool(self, request: web.Request) -> web.Response:
-        call, service = await _read(request, ToolCall), self._services.of(request.headers[TENANT])
+        call, service = await _read(request, ToolCall), self._services.of(TENANT.get())
         return _json(await service.call_tool(call.name, call.arguments or {}, call.meta or {}))
 
     async def answer_page(self, request: web.Request) -> web.Response:
-        tenant = request.headers[TENANT]
+        tenant = TENANT.get()
         location = locate(USER if tenant == ANONYMOUS else tenant)  # a stranger gets here only with the user's key
         return await self._page.answer(request, location, self._launches.caller("").config)
 

@@ -1,7 +1,8 @@
 """Answers the requests that end at the proxy.
 
 A model request gets a task, which streams its reply through a `Responder`. A request for `/__bili/` is pointed at an
-aiohttp server inside the proxy. Other users of the machine can reach its port, so every path on it is a secret.
+aiohttp server inside the proxy. Other users of the machine can reach its port, so it serves only a request that bears
+a pass, which is good once. A lasting secret would leak, since aiohttp quotes a request that it cannot parse.
 """
 
 import asyncio
@@ -10,9 +11,13 @@ import secrets
 from collections.abc import Callable, Coroutine
 from functools import partial
 from urllib.parse import urlsplit
+from weakref import WeakValueDictionary
 
 import aiohttp
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.log import server_logger
+from aiohttp.typedefs import Handler
 from mitmproxy import http
 from mitmproxy.connection import Server
 from mitmproxy.flow import Error
@@ -27,6 +32,7 @@ from bili_mitm.proxy.turns.service import Service
 logger = logging.getLogger(__name__)
 
 HOST = "127.0.0.1"
+PASS = "x-bili-pass"
 GRACE_SECONDS = 1  # for replies under way when the proxy stops
 KEEP_ALIVE_SECONDS = 7 * 86400  # mitmproxy closes its connection when the client's ends
 
@@ -34,9 +40,18 @@ KEEP_ALIVE_SECONDS = 7 * 86400  # mitmproxy closes its connection when the clien
 class Relay:
     def __init__(self, admin: web.Application) -> None:
         self._answering: dict[str, tuple[Responder, asyncio.Task[None]]] = {}  # by flow
-        self._admin_prefix = f"/{secrets.token_hex(16)}"
-        app = web.Application()
-        app.add_subapp(f"{self._admin_prefix}/__bili", admin)
+        self._passes: WeakValueDictionary[str, http.HTTPFlow] = WeakValueDictionary()
+
+        @web.middleware
+        async def check_pass(request: web.Request, handler: Handler) -> web.StreamResponse:
+            if not (flow := self._passes.pop(request.headers.get(PASS, ""), None)):
+                raise web.HTTPNotFound
+            TENANT.set(flow.metadata["tenant"])
+            return await handler(request)
+
+        app = web.Application(middlewares=[check_pass])
+        app.add_subapp("/__bili", admin)
+        server_logger.addFilter(_is_own_fault)
         self._runner = web.AppRunner(
             app,
             access_log=None,
@@ -61,10 +76,10 @@ class Relay:
             await asyncio.wait(tasks)
         await self._runner.cleanup()
 
-    def take_admin(self, flow: http.HTTPFlow, tenant: str) -> None:
-        flow.request.headers[TENANT] = tenant
-        flow.request.scheme, flow.request.path = "http", self._admin_prefix + flow.request.path
-        flow.request.data.host, flow.request.data.port = self._address
+    def take_admin(self, flow: http.HTTPFlow) -> None:
+        flow.request.headers[PASS] = issued = secrets.token_hex(16)
+        self._passes[issued] = flow
+        flow.request.scheme, (flow.request.data.host, flow.request.data.port) = "http", self._address
         if flow.server_conn.via:  # a mitmproxy of the user's has an upstream proxy
             flow.server_conn = Server(address=self._address)
 
@@ -98,6 +113,11 @@ class Relay:
             Responder(flow, start)
         except LookupError:
             flow.error = Error(Error.KILLED_MESSAGE)
+
+
+def _is_own_fault(record: logging.LogRecord) -> bool:
+    """A request that cannot be parsed has had its 400. With a traceback for each, a stranger could fill the log."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 async def _answer(request: ModelRequest, service: Service, client: Responder) -> None:

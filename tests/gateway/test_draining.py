@@ -86,19 +86,21 @@ def test_an_idle_local_proxy_gives_no_notice(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_proxy_comes_up_without_its_database_and_stays_ready_but_not_with_a_wrong_password(tmp_path, postgres_server):
+def test_a_proxy_is_ready_from_its_databases_first_answer_on_and_a_wrong_password_stops_it(tmp_path, postgres_server):
     url = postgres_server.new_database()
     wrong = command(tmp_path, "start", "--port=0", BILI_DATABASE_URL=url.replace(postgres_server.password, "guessed"))
     assert wrong.returncode == 1 and "password" in wrong.stderr and "guessed" not in wrong.stderr
     postgres_server.stop()
 
     with Service(tmp_path, env={"BILI_DATABASE_URL": url}) as service:
-        eventually(lambda: service.get("/__bili/ready").json() == {"ok": True, "state": "ready", "database": "down"})
-        assert service.metrics()["bili_database_up"] == 0
+        eventually(lambda: service.metrics()["bili_database_up"] == 0)
+        assert service.get("/__bili/stats").status_code == service.get("/__bili/ready").status_code == 503
         postgres_server.start()
         eventually(lambda: service.metrics()["bili_database_up"] == 1)
+        eventually(lambda: service.get("/__bili/ready").status_code == 200)
         postgres_server.stop()
         eventually(lambda: service.metrics()["bili_database_up"] == 0)
+        assert service.get("/__bili/ready").json() == {"ok": True, "state": "ready", "database": "down"}
         service.process.terminate()
         assert service.process.wait(PATIENCE) == 0
     assert postgres_server.password not in service.output

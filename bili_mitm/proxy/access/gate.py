@@ -54,6 +54,10 @@ class Gate:
         if self._is_blind:
             logger.warning("This system does not say whose a connection is, so its other users can use the proxy")
 
+    @property
+    def knows_tokens(self) -> bool:
+        return self._holders.can_tell
+
     async def admit(self, flow: http.HTTPFlow) -> str:
         """The name of the request's token, USER or ANONYMOUS. Raises Refusal."""
         request, client = flow.request, flow.client_conn

@@ -26,6 +26,8 @@ class CannotTell(Exception):
 class HoldersInFiles:
     """A token's file is read anew each time, so that a revocation needs no restart."""
 
+    can_tell = True
+
     def __init__(self, data_dir: Path) -> None:
         self._files = TokenFiles(data_dir)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="tokens")
@@ -57,6 +59,11 @@ class HoldersInDatabase:
         self._given_up_on = inf  # the `read_at` of a reading whose successor was waited for in vain
         self._polling = asyncio.create_task(self._poll())
 
+    @property
+    def can_tell(self) -> bool:
+        """False until the tokens have been read once."""
+        return self._tokens.read_at > -inf
+
     async def holder(self, text: str) -> str | None:
         """The name of a valid token. Raises CannotTell."""
         if not (name := name_in(text)):
@@ -69,7 +76,7 @@ class HoldersInDatabase:
 
     async def any_made(self) -> bool:
         """Whether there are tokens, revoked or not. Raises CannotTell."""
-        if self._tokens.read_at == -inf and not await self._tokens.refresh():
+        if not self.can_tell and not await self._tokens.refresh():
             raise CannotTell
         return bool(self._tokens.rows)
 

@@ -77,9 +77,13 @@ class Routes:
         return None
 
     def _readiness(self) -> http.Response:
-        """Requests go on without the database, and every proxy loses it at once, so that is told but is no failure."""
+        """Requests go on without the database, and every proxy loses it at once, so that is told but is no failure.
+
+        A proxy that has never reached it knows no token, and would refuse all that a load balancer sent.
+        """
         condition = self._condition
-        state = "draining" if condition.is_draining else "starting" if condition.is_starting else "ready"
+        is_starting = condition.is_starting or not self._gate.knows_tokens
+        state = "draining" if condition.is_draining else "starting" if is_starting else "ready"
         is_ready = state == "ready"
         self.probes += is_ready
         body = {"ok": is_ready, "state": state, "database": "up" if condition.has_database else "down"}

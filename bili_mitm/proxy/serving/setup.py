@@ -62,7 +62,7 @@ def has_tokens() -> bool | None:
     try:
         return bool(access_tokens.names())
     except ArchiveUnavailable as error:
-        logger.warning("Starting without the database, which is tried again until it answers (%s)", error)
+        logger.warning("Starting without the database. No token gets in until it first answers (%s)", error)
         return None
 
 

@@ -1,4 +1,4 @@
-"""What the proxy's connections are doing, which tells when it may stop."""
+"""What the proxy's connections are doing, which tells when it may stop, and which of them are idle strangers."""
 
 import asyncio
 import time
@@ -8,11 +8,16 @@ from weakref import WeakSet
 from mitmproxy import http
 from mitmproxy.addons.proxyserver import Proxyserver
 from mitmproxy.connection import Client
+from mitmproxy.proxy.server import ConnectionHandler
+
+from bili_mitm.proxy.access.gate import ANONYMOUS
 
 # How long a connection with no request in flight must have been silent to count as idle, in seconds.
 AFTER_CONNECTING = 1.0  # its first request may be on the way
 AFTER_REPLY = 0.03  # mitmproxy sends a reply's last bytes after the hook that ends it
 IN_TUNNEL = 5.0  # bili cannot tell where a request ends in a tunnel or a WebSocket
+
+STRANGER_SECONDS = 60  # for which a connection may go without a request, until one has been let in on it
 
 
 @dataclass
@@ -20,6 +25,8 @@ class _Connection:
     flows: set[str] = field(default_factory=set)  # the ids of the requests in flight
     is_tunnel: bool = False
     silence: float = AFTER_CONNECTING
+    is_stranger: bool = True
+    expiry: asyncio.TimerHandle | None = None
 
 
 class Traffic:
@@ -47,14 +54,21 @@ class Traffic:
 
     def client_connected(self, client: Client) -> None:
         self._open[client] = _Connection()
+        self._renew_expiry(client)
 
     def client_disconnected(self, client: Client) -> None:
         if (connection := self._open.pop(client)).flows or connection.is_tunnel:
             self.last_use = time.monotonic()
+        if connection.expiry:
+            connection.expiry.cancel()
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         if connection := self._open.get(flow.client_conn):
             connection.flows.add(flow.id)
+
+    def http_connect(self, flow: http.HTTPFlow) -> None:
+        if connection := self._open.get(flow.client_conn):
+            connection.is_stranger = False  # or else it is about to be refused and closed
 
     def http_connected(self, flow: http.HTTPFlow) -> None:
         if flow.metadata.get("is_tunnel"):
@@ -71,9 +85,22 @@ class Traffic:
         if connection := self._open.get(flow.client_conn):
             connection.flows.discard(flow.id)
             connection.silence = IN_TUNNEL if connection.is_tunnel else AFTER_REPLY
+            connection.is_stranger &= flow.metadata.get("tenant", ANONYMOUS) == ANONYMOUS
+            self._renew_expiry(flow.client_conn)
         self.last_use = time.monotonic()
 
     error = response
+
+    def _renew_expiry(self, client: Client) -> None:
+        """Bytes that trickle in do not put it off. Only a reply does."""
+        if (connection := self._open[client]).expiry:
+            connection.expiry.cancel()
+        if connection.is_stranger:
+            connection.expiry = asyncio.get_running_loop().call_later(STRANGER_SECONDS, self._expire, client)
+
+    def _expire(self, client: Client) -> None:
+        if (connection := self._open[client]).is_stranger and not connection.flows:
+            _close(self._server.connections[client.id])
 
     def _note_tunnel(self, client: Client) -> None:
         if connection := self._open.get(client):
@@ -86,8 +113,13 @@ class Traffic:
     def close_idle(self) -> bool:
         """Whether any connection is left."""
         for handler in list(self._server.connections.values()):
-            connection, io = self._open.get(handler.client), handler.transports.get(handler.client)
+            connection = self._open.get(handler.client)
             silent_for = time.time() - handler.timeout_watchdog.last_activity
-            if connection and not connection.flows and silent_for > connection.silence and io and io.handler:
-                handler.close_connection(handler.client)
+            if connection and not connection.flows and silent_for > connection.silence:
+                _close(handler)
         return any(not each.is_closing() or each.get_write_buffer_size() for each in self._sockets)
+
+
+def _close(handler: ConnectionHandler) -> None:
+    if (io := handler.transports.get(handler.client)) and io.handler:
+        handler.close_connection(handler.client)

@@ -81,7 +81,7 @@ class Responder:
         if not self.has_begun:
             body = response.body if isinstance(response, web.Response) and isinstance(response.body, bytes) else b""
             await self.begin(response, len(body))
-            await self.write(body)
+            await self.write(b"" if self._request.method == "HEAD" else body)
         self.has_ended = True
         broken = ResponseProtocolError(self._stream_id, "the reply broke off", ErrorCode.GENERIC_SERVER_ERROR)
         await self._send(broken if self._is_cut else ResponseEndOfMessage(self._stream_id))
