@@ -29,6 +29,11 @@ def tokens_dir(within: Path | None = None) -> Path:
     return (within or data_dir()) / "tokens"
 
 
+def tokens_mark() -> Path:
+    """An empty file. It tells a proxy that starts without its database that there are tokens in it."""
+    return data_dir() / "database-has-tokens"
+
+
 def _named_by(variable: str) -> Path | None:
     try:
         return Path(named).expanduser() if (named := os.environ.get(variable)) else None

@@ -211,13 +211,17 @@ def test_unused_keys_are_named_once_and_without_their_values(load, capsys):
 
 
 def test_the_config_command_says_where_each_value_came_from(tmp_path):
-    (file := tmp_path / "mine.json").write_text(json.dumps(FROM_BILLION_CONTEXT | {"port": 1}))
+    (file := tmp_path / "mine.json").write_text(
+        json.dumps(FROM_BILLION_CONTEXT | {"port": 1, "gateway": {"workers": 3}})
+    )
     request = ("--url", "https://api.example/v1", "--model", "large")
 
     printed = command(tmp_path, "config", "--config", str(file), "--port", "2", *request, BILI_HOST="::1").stdout
 
     assert {
         "port 2 flag: --port",
+        "gateway.workers 3 file",
+        "gateway.maxConcurrent 1000 default",
         'host "::1" environment: BILI_HOST',
         'compress.maxContextLimit "50%" file',
         'compress.modelContextLimit 400000 file: providers["https://api.example"].models.large.context',

@@ -1,7 +1,9 @@
 """The tokens of a PostgreSQL database, in the user's own archive. A revoked one keeps its row, and so its name."""
 
 import time
+from contextlib import suppress
 
+from bili_mitm import paths
 from bili_mitm.access_tokens.token import REVOKE_SECONDS, Token
 from bili_mitm.archive import Archive, tenants
 from bili_mitm.archive.database import Database
@@ -25,6 +27,8 @@ class TokenTable:
                     "Choose another name."
                 )
             Archive(location).close()
+        with suppress(OSError):  # the token is made, and has to be shown
+            paths.tokens_mark().touch(mode=0o600)
 
     def adopt(self, token: Token) -> None:
         """Take over a token from a data folder. One that the database already has stays as it is."""

@@ -88,7 +88,7 @@ def proxy_rows(loaded: config.Loaded, flags: Mapping[str, object]) -> Iterator[R
     }
     for key, value in values.items():
         if flags.get(key) is None:
-            yield Row(key, value, loaded.sources.get(key.partition(".")[0], "default"))
+            yield Row(key, value, loaded.sources.get(key, "default"))
         else:
             yield Row(key, flags[key], f"flag: --{key}")
 

@@ -24,7 +24,7 @@ from launchers.plugins import PLUGINS
 DATA = (
     *("archive.sqlite3*", "damaged-*", "reserve", "tokens", "certs", "launches", "proxies", "vocabulary"),
     *("bili.log*", "start.log", "start.lock", "*.noticed", "*-noticed", shared_port.FILE, "service.sh"),
-    "quota.json*",
+    *("quota.json*", "database-has-tokens"),
 )
 
 

@@ -79,7 +79,7 @@ class Gateway(Struct, frozen=True, rename="camel"):
     workers: int = 1
     drain_seconds: float = 80  # for replies under way, after SIGTERM
     notice_seconds: float | None = None  # for which it still takes requests then, while it says that it is not ready
-    trust_loopback: bool = False  # the user's programs need no token even though there are tokens
+    trust_loopback: bool = False  # the user's programs need no token even with a database, TLS or workers
     allowed_hosts: tuple[str, ...] = ("*",)
     max_concurrent: int = 1000  # for each token, as is the rate; 0: no limit
     requests_per_minute: int = 12_000
@@ -138,7 +138,7 @@ class Config(Struct, frozen=True, rename="camel"):
 class Loaded(NamedTuple):
     config: Config
     path: Path
-    sources: dict[str, str]  # of the top-level keys that are not left to their defaults
+    sources: dict[str, str]  # of the keys that are not left to their defaults, at the top level and one below
     unused: list[file.Unused]
 
 
@@ -159,7 +159,8 @@ def read(path: Path | None = None) -> Loaded:
         raise ConfigError(f"{refusal}: {error}.") from error
     if check.errors:
         raise ConfigError("\n  ".join([f"{refusal}:", *check.errors]))
-    sources = dict.fromkeys(given, "file")
+    inner = [f"{name}.{key}" for name, section in given.items() if isinstance(section, dict) for key in section]
+    sources = dict.fromkeys([*given, *inner], "file")
     for key, rule in file.LISTENING.items():
         if text := os.environ.get(variable := f"BILI_{key.upper()}"):
             given[key], sources[key] = check.value(variable, text, rule), f"environment: {variable}"

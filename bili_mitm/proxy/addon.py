@@ -116,7 +116,9 @@ class Bili:
     async def _take(self, flow: http.HTTPFlow) -> None:
         request, target = flow.metadata.pop("model_request")
         request = replace(request, body=flow.request.raw_content or b"")
-        if await self._excluded.cover(request, flow.client_conn):
+        if len(request.body) > bodies.MOST_BYTES:
+            flow.response = _too_large().response
+        elif await self._excluded.cover(request, flow.client_conn):
             bypasses.excluded(request.caller.tally)
             self._forward_to_provider(flow, target)
         elif signed := flow.metadata.get("signed"):
@@ -212,7 +214,7 @@ class Bili:
             # Over a WebSocket, Codex sends only what is new. Only a 426 makes it turn to HTTP at once.
             raise Refusal(HTTPStatus.UPGRADE_REQUIRED, "send model requests over HTTP")
         elif int(flow.request.headers.get("Content-Length", 0)) > bodies.MOST_BYTES:
-            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(bodies.TooLarge()))
+            raise _too_large()
         else:
             flow.metadata["model_request"] = request, target
 
@@ -252,6 +254,10 @@ class Bili:
         routing.forward(flow, target, proxy_for(self.network_of(flow.client_conn), target))
         if flow.metadata["tenant"] != USER:
             pin(flow)
+
+
+def _too_large() -> Refusal:
+    return Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(bodies.TooLarge()))
 
 
 def _is_from_balancer(header: str) -> bool:

@@ -29,6 +29,7 @@ async def assembled(
     hosts: Sequence[str],
     *,
     background: bool = False,
+    trusts_loopback: bool = True,
     limits: Limiter | None = None,
     total_of: Callable[[str], Awaitable[Tally]] | None = None,
 ) -> AsyncIterator[tuple[Gate, Bili]]:
@@ -48,6 +49,6 @@ async def assembled(
         stack.push_async_callback(relay.close)
         own_ports.add(relay.port)
         holders = stack.enter_context(closing(holders_at(locate(USER))))
-        gate = Gate(own, secret, holders, launches, background=background)
+        gate = Gate(own, secret, holders, launches, trusts_loopback=trusts_loopback)
         guard, slots = HostGuard(destinations), Slots(limits or Limits(config.gateway))
         yield gate, Bili(own, hosts, launches, relay, upstream, gate, guard, slots, services)

@@ -57,7 +57,7 @@ class Embedded:
         ports = [address[1] for address in ctx.master.addons.get("proxyserver").listen_addrs()]  # type: ignore[no-untyped-call]
         own = OwnAddress("127.0.0.1", next(iter(ports), 0))
         try:
-            launches = Launches(_config(), _network(), own)
+            launches = Launches(config.load(), _network(), own)
             async with assembled(own, launches, secrets.token_urlsafe(32), [EVERY_HOST]) as (self._gate, self._bili):
                 self._own = own
                 self._settled.set()
@@ -125,12 +125,6 @@ def _give_back(flow: http.HTTPFlow) -> None:
     """mitmproxy shows and saves the client's request, and not what bili made of it."""
     flow.request = flow.metadata.pop(ORIGINAL)
     flow.metadata.pop("model_request", None)  # left if the client broke off, and no flow file could hold it
-
-
-def _config() -> config.Config:
-    """No agent is launched for the user's own mitmproxy, so their programs get in by their connections alone."""
-    settings = config.load()
-    return structs.replace(settings, gateway=structs.replace(settings.gateway, trust_loopback=True))
 
 
 def _network() -> Network:

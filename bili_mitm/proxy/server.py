@@ -52,7 +52,11 @@ def run(config: Config, *, background: bool = False, handover: Handover | None =
     with listener:
         shared = config.gateway.ca_dir
         authority = ca.shared_authority(checked.path(shared), hosts) if shared else ca.authority(hosts)
-        setup = Setup(config, OwnAddress(*listener.getsockname()[:2]), hosts, authority, key_pair, metrics_token)
+        own, is_trusting = (
+            OwnAddress(*listener.getsockname()[:2]),
+            is_for_agents or checked.trusts_loopback(config.gateway),
+        )
+        setup = Setup(config, own, hosts, authority, key_pair, metrics_token, is_trusting)
         announce = partial(_announce, setup, background=background, has_tokens=has_tokens is not False)
         asyncio.run(_serve(listener, setup, handover, announce, background=background))
 
@@ -104,7 +108,7 @@ def _in_use(live: Sequence[Caller]) -> retention.InUse:
 def _announce(setup: Setup, *, background: bool, has_tokens: bool) -> None:
     own, config = setup.own, setup.config
     url = Target("https" if setup.key_pair else "http", own.host, own.port).origin
-    is_open = own.is_loopback and (config.gateway.trust_loopback or not has_tokens)
+    is_open = own.is_loopback and (setup.trusts_loopback or not has_tokens)
     prefix, proxy = ("", url) if is_open else ("~TOKEN/", url.replace("://", "://bili:TOKEN@"))
     workers = f", with {config.gateway.workers} workers" if config.gateway.workers > 1 else ""
     logger.info("bili %s (pid %d) is listening on %s%s", __version__, os.getpid(), url, workers)

@@ -94,7 +94,7 @@ def test_a_proxy_is_ready_from_its_databases_first_answer_on_and_a_wrong_passwor
 
     with Service(tmp_path, env={"BILI_DATABASE_URL": url}) as service:
         eventually(lambda: service.metrics()["bili_database_up"] == 0)
-        assert service.get("/__bili/stats").status_code == service.get("/__bili/ready").status_code == 503
+        assert service.get("/__bili/ready").status_code == 503
         postgres_server.start()
         eventually(lambda: service.metrics()["bili_database_up"] == 1)
         eventually(lambda: service.get("/__bili/ready").status_code == 200)

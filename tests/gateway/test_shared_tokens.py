@@ -162,10 +162,15 @@ def test_without_the_database_known_tokens_work_and_the_rest_is_a_503(tmp_path, 
         assert call(running, ann).status_code == 200
         refused = call(late, ann)
         assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
-        assert late.direct().get("/__bili/stats").status_code == ask_page(late, "key").status_code == 503
+        assert call(late, "none", "stats").status_code == ask_page(late, "key").status_code == 503
+        assert late.direct().get("/__bili/stats?spending=no").status_code == 200
+        running.stop()
+        stack.callback((running := start(tmp_path / "running", url)).stop)  # its data folder has seen the tokens
+        assert running.direct().get("/__bili/stats?spending=no").status_code == 503
 
         postgres_server.start()
         eventually(lambda: call(late, ann).status_code == 200)
+        assert late.direct().get("/__bili/stats").status_code == 401
         with as_operator(tmp_path, BILI_DATABASE_URL=url):
             access_tokens.revoke("ann")
         assert [call(proxy, ann).status_code for proxy in (running, late)] == [401, 401]

@@ -31,7 +31,7 @@ sys.addaudithook(watch)
 
 class Watched:
     def __init__(self, folder):
-        gateway = {"allowedHosts": ["127.0.0.1"], "trustLoopback": True}
+        gateway = {"allowedHosts": ["127.0.0.1"]}
         self.proxy = Proxy(folder, prelude=WATCHED, modelContextLimit=WINDOW, gateway=gateway)
 
 

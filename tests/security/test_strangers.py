@@ -1,5 +1,6 @@
 """What an exposed port gives away, and holds on to, for requests that are odd or never come."""
 
+import itertools
 import re
 from contextlib import closing, suppress
 from types import SimpleNamespace
@@ -11,21 +12,24 @@ from tests.proxy.transport.running import Proxy, eventually, read_head
 from tests.proxy.transport.servers import Origin
 from tests.security.tokens import new_tokens
 
-IMPATIENT = "from bili_mitm.proxy.serving import traffic; traffic.STRANGER_SECONDS = 0.5\n"
+SMALL_LIMITS = """
+from bili_mitm.proxy.serving import traffic; traffic.STRANGER_SECONDS = 0.5
+from bili_mitm.proxy.transport import bodies; bodies.MOST_BYTES = 2**20
+"""
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
     [token] = new_tokens(folder, "ann")
-    proxy = Proxy(folder, prelude=IMPATIENT, gateway={"allowedHosts": ["127.0.0.1"]})
+    proxy = Proxy(folder, prelude=SMALL_LIMITS, gateway={"allowedHosts": ["127.0.0.1"]})
     yield SimpleNamespace(proxy=proxy, token=token)
     proxy.stop()
     assert "Traceback" not in proxy.output
 
 
 def head_of(connection, opening, token=""):
-    connection.sendall(f"{opening} HTTP/1.1\r\nHost: a\r\nx-bili-token: {token}\r\n\r\n".encode())
+    connection.sendall(f"{opening} HTTP/1.1\r\nForwarded: for=x\r\nx-bili-token: {token}\r\n\r\n".encode())
     return read_head(connection)
 
 
@@ -69,3 +73,16 @@ def test_what_a_load_balancer_says_of_a_holder_does_not_reach_the_provider(site,
     with closing(Origin()) as origin, site.proxy.direct(headers=added) as client:
         assert client.post(f"/bili/~{site.token}/{origin.url}{path}", json={}).status_code == 200
         assert not {name.lower() for name in origin.seen[-1].headers} & {name.lower() for name in added}
+
+
+def test_a_body_that_states_no_length_is_kept_only_up_to_the_limit(site):
+    process, sizes = psutil.Process(site.proxy.process.pid), []
+
+    def body():
+        for piece in itertools.repeat(b" " * 2**20, 100):
+            sizes.append(process.memory_info().rss)
+            yield piece
+
+    with closing(Origin()) as origin, site.proxy.direct() as client:
+        assert client.post(f"/bili/~{site.token}/{origin.url}/v1/messages", content=body()).status_code == 413
+    assert origin.seen == [] and sizes[-1] - sizes[0] < 50 * 2**20

@@ -16,8 +16,8 @@ app = typer.Typer(
 )
 Name = Annotated[str, typer.Argument(help="Whose token it is: small letters, digits and hyphens.")]
 FIRST = (
-    "From now on your own programs need a token too, unless `bili` launches them: a load balancer on this machine "
-    "would look like one of them. If there is none, set gateway.trustLoopback in the config."
+    "Where `bili start` has a database, TLS or workers, your own programs now need a token too, unless `bili` launches "
+    "them: a load balancer on this machine would look like one. If there is none, set gateway.trustLoopback."
 )
 
 

@@ -1,7 +1,8 @@
 """Decides who may use the proxy, and so whose archive a request reaches.
 
 A token or the proxy's secret gets in from anywhere. With neither, only the user's own programs do, on loopback. A load
-balancer on this machine looks like one of those, so once there are tokens a program must also name its launch.
+balancer on this machine looks like one of those. So once there are tokens, a request must not say that it was
+forwarded, and on a gateway it must also name its launch.
 """
 
 import asyncio
@@ -39,13 +40,14 @@ RANDOM_ID = re.compile(r"[0-9a-f]{32}")  # a launcher's; the labels of plugins a
 
 
 class Gate:
-    def __init__(self, own: OwnAddress, secret: str, holders: Holders, launches: Launches, *, background: bool) -> None:
+    def __init__(
+        self, own: OwnAddress, secret: str, holders: Holders, launches: Launches, *, trusts_loopback: bool
+    ) -> None:
         self._own = own
         self._secret = secret.encode()
         self._holders = holders
         self._launches = launches
-        self._background = background
-        self._trusts_loopback = launches.caller(None).config.gateway.trust_loopback
+        self._trusts_loopback = trusts_loopback
         self._peers = Peers()
         self._is_blind = own.is_loopback and not self._peers.can_tell()
         self._is_user: WeakKeyDictionary[Client, bool] = WeakKeyDictionary()
@@ -102,33 +104,30 @@ class Gate:
         if self._is_blind:  # a mitmproxy of the user's may listen beyond loopback too
             return ipaddress.ip_address(client.peername[0]).is_loopback
         if self._own.is_loopback and client not in self._is_user:
-            ends, has_tokens = (client.peername[:2], client.sockname[:2]), await self._may_have_tokens()
+            ends, has_tokens = (client.peername[:2], client.sockname[:2]), await self._holders.any_made()
             self._is_user[client] = await asyncio.to_thread(self._peers.is_user, *ends, unless_proxy=has_tokens)
         return self._is_user.get(client, False)
 
     async def takes_plugin(self, client: Client) -> bool:
         """Whether a plugin's label counts on this connection. A stranger's must not make the proxy start a launch."""
-        may_enter = self._trusts_loopback or self._background or not await self._may_have_tokens()
-        return may_enter and await self.is_user(client)
-
-    async def _may_have_tokens(self) -> bool:
-        try:
-            return await self._holders.any_made()
-        except CannotTell:
-            return True
+        return (self._trusts_loopback or not await self._holders.any_made()) and await self.is_user(client)
 
     async def _needs_no_token(self, flow: http.HTTPFlow, label: str, *, is_own: bool) -> bool:
-        request = flow.request
-        if not self._own.is_loopback or (is_own and any(name in request.headers for name in FORWARDED)):
+        """Raises CannotTell."""
+        if not self._own.is_loopback:
             return False
-        is_harmless = is_own and request.path == "/__bili/health"
-        if self._trusts_loopback or is_harmless or self._is_launch(label) or not await self._holders.any_made():
-            return await self.is_user(flow.client_conn)
-        return False
+        is_forwarded = is_own and any(name in flow.request.headers for name in FORWARDED)
+        is_harmless = is_own and flow.request.path == "/__bili/health"
+        if is_forwarded or not (self._trusts_loopback or is_harmless or self._is_launch(label)):
+            has_tokens = await self._holders.any_made()
+            if not self._holders.can_tell and (has_tokens or is_forwarded):
+                raise CannotTell
+            if has_tokens:
+                return False
+        return await self.is_user(flow.client_conn)
 
     def _is_launch(self, label: str) -> bool:
-        """A proxy that bili has started in the background is no gateway, so there any running program's will do."""
-        if (caller := self._launches.get(label)) and (RANDOM_ID.fullmatch(label) or (self._background and caller.pid)):
+        if label in self._launches and RANDOM_ID.fullmatch(label):
             self._launch_ids.add(label)
         return label in self._launch_ids
 

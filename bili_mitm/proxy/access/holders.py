@@ -7,6 +7,7 @@ from contextlib import suppress
 from math import inf
 from pathlib import Path
 
+from bili_mitm import paths
 from bili_mitm.access_tokens.files import TokenFiles
 from bili_mitm.access_tokens.table import TokenTable
 from bili_mitm.access_tokens.token import REVOKE_SECONDS, Token, name_in
@@ -57,6 +58,7 @@ class HoldersInDatabase:
     def __init__(self, location: Schema) -> None:
         self._tokens = Mirror(location, "tokens", _by_name)
         self._given_up_on = inf  # the `read_at` of a reading whose successor was waited for in vain
+        self._mark = paths.tokens_mark()
         self._polling = asyncio.create_task(self._poll())
 
     @property
@@ -75,10 +77,10 @@ class HoldersInDatabase:
         return name if (token := self._tokens.rows.get(name)) and token.admits(text) else None
 
     async def any_made(self) -> bool:
-        """Whether there are tokens, revoked or not. Raises CannotTell."""
-        if not self.can_tell and not await self._tokens.refresh():
-            raise CannotTell
-        return bool(self._tokens.rows)
+        """Whether there are tokens, revoked or not. Until they can be read: whether this data folder has seen any."""
+        if not (self.can_tell or self._tokens.failure):
+            await self._tokens.refresh()
+        return bool(self._tokens.rows) if self.can_tell else self._mark.exists()
 
     async def _keep_up(self) -> None:
         read_at = self._tokens.read_at
@@ -90,7 +92,9 @@ class HoldersInDatabase:
 
     async def _poll(self) -> None:
         while True:
-            await self._tokens.refresh()
+            if await self._tokens.refresh() and self._tokens.rows and not self._mark.exists():
+                with suppress(OSError):
+                    self._mark.touch(mode=0o600)
             await asyncio.sleep(POLL_SECONDS)
 
     def close(self) -> None:

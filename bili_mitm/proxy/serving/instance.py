@@ -59,7 +59,14 @@ class Instance:
         setup, launches, parent = self._setup, self.launches, self._parent
         total_of = parent.total if parent else None
         async with assembled(
-            setup.own, launches, setup.secret, setup.hosts, background=background, limits=parent, total_of=total_of
+            setup.own,
+            launches,
+            setup.secret,
+            setup.hosts,
+            background=background,
+            trusts_loopback=setup.trusts_loopback,
+            limits=parent,
+            total_of=total_of,
         ) as (gate, bili):
             self.services, self._started = bili.services, time.monotonic()
             certificate = Certificate(setup.key_pair) if setup.key_pair else None

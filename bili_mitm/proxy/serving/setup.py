@@ -11,6 +11,7 @@ from pathlib import Path
 from bili_mitm import access_tokens
 from bili_mitm.config import Config, Gateway
 from bili_mitm.errors import ArchiveUnavailable, BiliError, ConfigError
+from bili_mitm.location import database_url
 from bili_mitm.proxy.addresses import OwnAddress
 from bili_mitm.proxy.serving.certificate import KeyPair
 from certs import Authority
@@ -29,6 +30,7 @@ class Setup:
     authority: Authority
     key_pair: KeyPair | None
     metrics_token: str
+    trusts_loopback: bool  # the user's programs need no token there, even when there are tokens
     secret: str = field(default_factory=lambda: secrets.token_urlsafe(32))
 
 
@@ -43,6 +45,11 @@ def key_pair(settings: Gateway) -> KeyPair | None:
     if settings.key_file:
         raise ConfigError("a TLS key needs its certificate: give --tls-cert, or gateway.certFile in the config.")
     return None
+
+
+def trusts_loopback(settings: Gateway) -> bool:
+    """A proxy with a database, TLS or workers is a gateway, which may have a load balancer on its machine."""
+    return settings.trust_loopback or not (database_url() or settings.cert_file or settings.workers > 1)
 
 
 def metrics_token() -> str:

@@ -12,11 +12,12 @@ from mitmproxy.net.tls import starts_like_tls_record
 from mitmproxy.proxy import commands, events, layer
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layers import ClientTLSLayer, HttpLayer, TCPLayer
-from mitmproxy.proxy.layers.http import Http1Server, HTTPMode, RequestHeaders  # type: ignore[attr-defined]
+from mitmproxy.proxy.layers.http import Http1Server, HTTPMode, HttpStream, RequestData, RequestHeaders  # type: ignore[attr-defined]
 from mitmproxy.proxy.layers.http._upstream_proxy import HttpUpstreamProxy
 from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 from mitmproxy.utils.human import format_address
 
+from bili_mitm.proxy.transport import bodies
 from bili_mitm.proxy.transport.forwarding import error_body
 
 logger = logging.getLogger(__name__)
@@ -25,7 +26,15 @@ TLS_HANDSHAKE = b"\x16"  # the first byte of a ClientHello, and of no HTTP reque
 HEAD_BYTES = 256 * 1024  # of a request's first line and headers
 
 
-class ProxyPort(HttpLayer):
+class BoundedHttp(HttpLayer):
+    """mitmproxy would keep all of a model request that states no length. The addon refuses one that is cut off here."""
+
+    def event_to_child(self, child: layer.Layer, event: events.Event) -> layer.CommandGenerator[None]:
+        if not (isinstance(event, RequestData) and isinstance(child, HttpStream) and _is_too_large(child)):
+            yield from super().event_to_child(child, event)
+
+
+class ProxyPort(BoundedHttp):
     """A request with no host in its first line is for the proxy itself.
 
     mitmproxy would forward it to whatever its Host header names, and no hook can tell the two forms apart.
@@ -81,7 +90,7 @@ class NextLayer:
         elif len(opening := choice.data_client()) >= 3:  # type: ignore[no-untyped-call]
             is_tls = starts_like_tls_record(opening) and not isinstance(context.layers[-1], ClientTLSLayer)
             context.server.tls |= is_tls
-            choice.layer = ClientTLSLayer(context) if is_tls else HttpLayer(context, HTTPMode.transparent)
+            choice.layer = ClientTLSLayer(context) if is_tls else BoundedHttp(context, HTTPMode.transparent)
 
     def server_connect_error(self, data: ServerConnectionHookData) -> None:
         if data.client.connected:
@@ -90,6 +99,10 @@ class NextLayer:
     def tcp_message(self, flow: tcp.TCPFlow) -> None:
         """A WebSocket passes as raw bytes, all of which mitmproxy would keep."""
         flow.messages.clear()
+
+
+def _is_too_large(stream: HttpStream) -> bool:
+    return len(stream.request_body_buf) > bodies.MOST_BYTES and "model_request" in stream.flow.metadata
 
 
 def _tunnel(context: Context) -> layer.Layer:
