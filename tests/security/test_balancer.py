@@ -44,7 +44,8 @@ def test_from_the_first_token_on_only_a_launch_gets_into_a_gateway_without_one(t
             proxy.finish(launch)
             assert proxy.client(launch).get(origin.url).status_code == 200
             with proxy.socket() as stranger:
-                stranger.sendall(b"POST /__bili/page/key HTTP/1.1\r\nForwarded: a\r\nContent-Length: 200000000\r\n\r\n")
+                fields = b"Host: a\r\nForwarded: for=x\r\nContent-Length: 200000000"
+                stranger.sendall(b"POST /__bili/page/key HTTP/1.1\r\n%s\r\n\r\n" % fields)
                 assert read_head(stranger).startswith("HTTP/1.1 401")
             assert client.get("/__bili/health").status_code == proxy.admin.get("/stats").status_code == 200
     finally:

@@ -29,7 +29,8 @@ def site(tmp_path_factory):
 
 
 def head_of(connection, opening, token=""):
-    connection.sendall(f"{opening} HTTP/1.1\r\nForwarded: for=x\r\nx-bili-token: {token}\r\n\r\n".encode())
+    fields = f"Host: a\r\nForwarded: for=x\r\nx-bili-token: {token}"
+    connection.sendall(f"{opening} HTTP/1.1\r\n{fields}\r\n\r\n".encode())
     return read_head(connection)
 
 
