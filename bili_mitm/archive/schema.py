@@ -173,7 +173,7 @@ handoffs = Table(
     "handoffs",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("branch", ForeignKey("branches.id"), nullable=False),
+    Column("branch", ForeignKey("branches.id"), nullable=False, index=True),
     Column("ending", Text, nullable=False),
     Column("ref", Integer, nullable=False),
 )

@@ -12,21 +12,22 @@ from bili_mitm.archive.sql import among
 from bili_mitm.archive.store import NO_LIMIT, Lineage, Store
 from bili_mitm.folding.layout import Block, Layout
 
-RECENT_HANDOFFS = 200
+RECENT_HANDOFFS, SEARCHED_HANDOFFS = 200, 1000
 UNREADABLE = (zstd.ZstdError, DecodeError)  # what unpacking a damaged row raises
 _LAYOUT_BEFORE = """
 SELECT length, id, data FROM layouts WHERE id = (
     SELECT id FROM layouts WHERE branch = ? AND (length, id) < (?, ?) ORDER BY length DESC, id DESC LIMIT 1
 )
 """
+# Those under an id are found by it. Too many conversations have none, so theirs must be among the newest.
 _HANDOFFS = f"""
-SELECT branch, ending, ref, (SELECT conversation FROM branches WHERE id = branch),
-    (SELECT session_id FROM conversations WHERE id = (SELECT conversation FROM branches WHERE id = branch))
-FROM (
-    SELECT id AS number, branch, ending, ref, branch IN (
-        SELECT id FROM branches WHERE conversation IN (SELECT id FROM conversations WHERE session_id = ?)
-    ) AS own FROM handoffs ORDER BY own DESC, number DESC LIMIT {RECENT_HANDOFFS}
-) AS recent ORDER BY own DESC, number DESC
+SELECT branch, ending, ref, conversation, session_id FROM (
+    SELECT * FROM (SELECT * FROM handoffs ORDER BY id DESC LIMIT :newest) AS newest UNION
+    SELECT * FROM handoffs WHERE branch IN (
+        SELECT id FROM branches WHERE conversation IN (SELECT id FROM conversations WHERE session_id = nullif(:id, ''))
+    )
+) AS found CROSS JOIN branches CROSS JOIN conversations WHERE branches.id = branch AND conversations.id = conversation
+ORDER BY session_id != :id, found.id DESC LIMIT {RECENT_HANDOFFS}
 """
 _ADD_CONTINUATION = """
 INSERT INTO continuations (first, last, conversation, data) VALUES (?, ?, ?, ?)
@@ -175,4 +176,5 @@ class Views:
 
     def handoffs(self, session_id: str) -> list[RelayedSummary]:
         """Recent ones: first those under this id, and newest first."""
-        return list(map(RelayedSummary._make, self._rows(_HANDOFFS, (session_id,))))
+        asked = {"id": session_id, "newest": RECENT_HANDOFFS if session_id else SEARCHED_HANDOFFS}
+        return list(map(RelayedSummary._make, self._rows(_HANDOFFS, asked)))

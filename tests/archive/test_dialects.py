@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
-from bili_mitm.archive import Archive, schema
+from bili_mitm.archive import Archive, schema, views
 from bili_mitm.archive.sql import among, greatest, least
 from bili_mitm.archive.store import About
 from bili_mitm.errors import BiliError, ConfigError
@@ -145,3 +145,17 @@ def test_a_wrong_url_is_named_without_its_password(monkeypatch, url):
 def test_only_a_tokens_name_names_a_tenant(name):
     with pytest.raises(BiliError, match="no token has the name"):
         locate(name)
+
+
+def test_the_summaries_under_an_id_come_first_however_old(location, monkeypatch):
+    monkeypatch.setattr(views, "RECENT_HANDOFFS", 1)
+    monkeypatch.setattr(views, "SEARCHED_HANDOFFS", 3)
+    with Archive(location) as archive, archive.writing():
+        for number, session in enumerate(["old", "", "old", "", "other", "new"]):
+            branch = archive.store.add_branch(add(archive, session), None, 0, 0, archive.store.now(), side=False)
+            archive.views.add_handoff(branch, f"summary {number}")
+
+        def found(session):
+            return [int(handoff.ending[-1]) for handoff in archive.views.handoffs(session)]
+
+        assert (found("old"), found("new"), found("unknown"), found("")) == ([2, 0, 5], [5], [5], [3, 5, 4])

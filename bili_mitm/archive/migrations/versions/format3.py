@@ -10,6 +10,7 @@ ALTER TABLE branches ADD last_key INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE branches ADD state BLOB;
 ALTER TABLE branches ADD changes BLOB;
 CREATE INDEX ix_branches_last_key ON branches (last_key);
+CREATE INDEX ix_handoffs_branch ON handoffs (branch);
 CREATE TABLE mcp_calls (
     id INTEGER NOT NULL PRIMARY KEY, branch INTEGER NOT NULL REFERENCES branches (id), call INTEGER NOT NULL,
     signature INTEGER NOT NULL, sequence INTEGER NOT NULL, answered BOOLEAN NOT NULL, pid INTEGER NOT NULL
