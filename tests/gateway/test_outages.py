@@ -77,21 +77,20 @@ def locked(site):
 
 
 @contextmanager
+def altered(site, change, undoing):
+    altering = f"ALTER DATABASE {site.url.rpartition('/')[2]}"
+    site.server.ask(f"{altering} {change}")
+    site.link.cut()
+    yield
+    site.server.ask(f"{altering} {undoing}")
+
+
 def read_only(site):
-    name = site.url.rpartition("/")[2]
-    site.server.ask(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
-    site.link.cut()
-    yield
-    site.server.ask(f"ALTER DATABASE {name} RESET default_transaction_read_only")
+    return altered(site, "SET default_transaction_read_only = on", "RESET ALL")
 
 
-@contextmanager
 def full(site):
-    name = site.url.rpartition("/")[2]
-    site.server.ask(f"ALTER DATABASE {name} CONNECTION LIMIT 0")
-    site.link.cut()
-    yield
-    site.server.ask(f"ALTER DATABASE {name} CONNECTION LIMIT -1")
+    return altered(site, "CONNECTION LIMIT 0", "CONNECTION LIMIT -1")
 
 
 @pytest.mark.parametrize(
@@ -129,6 +128,9 @@ def test_tools_fail_politely_in_an_outage_and_folding_goes_on_after_it(site, sce
     with down(site):
         assert scene.use("search_context", query="keeper") == UNREACHABLE
         scene.ask("Go on.", read("a.txt"))
+        counting = scene.client.fork(session=False)
+        counting.history.append(counting.user("How large is this?"))
+        assert counting.post("/v1/messages/count_tokens").status_code == 200
         answer = site.bili.proxy.admin.post("/tool", json={"name": "acp_status", "meta": {"callId": "1"}}).json()
     site.bili.await_recovery()
 
@@ -147,6 +149,41 @@ def test_a_conversation_that_begins_and_ends_in_an_outage_is_archived(site, scen
     text, *counts = archived(site.url, scene.client)
     assert text.startswith("Begin.") and text.endswith("Last words.")
     assert counts == [1, 2]
+
+
+def test_a_compaction_in_an_outage_keeps_the_past_within_reach(site, scene):
+    summary = "The work so far: two files were read, and nothing in either of them needed a change."
+    scene.ask("Begin.", read("a.txt"))
+
+    with down(site):
+        scene.ask("Go on.", read("b.txt"))
+        compacting = scene.client.fork(session=False)
+        compacting.headers["x-claude-code-request-class"] = "compaction"
+        scene.ask("Summarise.", Reply(f"<summary>\n{summary}\n</summary>"), client=compacting)
+        scene.client.history = []
+        scene.ask(f"This session is being continued.\n\nSummary:\n{summary}\n\nGo on.", read("c.txt"))
+
+    site.bili.await_recovery()
+
+    found = scene.use("search_context", query="keeper herons")
+    assert fact("a.txt") in found and fact("b.txt") in found
+    assert archived(site.url, scene.client)[2] == billed(scene)
+
+
+def test_a_conversation_with_no_id_stays_one_conversation(site, scene):
+    def conversations():
+        with Archive(Schema(site.url)) as archive:
+            return [found.items for found in archive.ledger.conversations() if found.title == "I have no id."]
+
+    scene.client = scene.new_client(session=False, tools=())
+    scene.ask("I have no id.")
+
+    with down(site):
+        for number in range(3):
+            scene.ask(f"Question {number}.")
+    site.bili.await_recovery()
+
+    assert conversations() == [8]
 
 
 def test_an_entry_whose_commit_goes_unanswered_is_entered_once(site, scene):
