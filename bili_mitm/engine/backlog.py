@@ -80,13 +80,19 @@ class Missed:
         return tombstones.last_added(archive) >= self.came and (not session_id or tombstones.holds(archive, session_id))
 
     def _identified(self, engine: Engine, holder: Holder) -> Intake:
-        """A history with no ids is known by its exact next step, so after several only its holder tells its branch."""
-        intake = engine.identify(self.wire, self.request, self.origin)
-        if intake.match or not holder.branch:
+        """With the branches that a request would have been known to belong to, had it been stored in its turn.
+
+        A history with no ids is known by its exact next step, so after several only its holder tells its branch. And a
+        first request would pass for a new start under its id, once another proxy has stored the second.
+        """
+        intake, store = engine.identify(self.wire, self.request, self.origin), engine.archive.store
+        if intake.match:
             return intake
         incoming = Incoming(self.wire, self.request, intake.outlines, [outline.key for outline in intake.outlines])
-        match = compare(engine.archive.store, engine.branches.get(holder.branch), incoming)
-        return replace(intake, match=match) if match.shared else intake
+        candidates = [holder.branch] if holder.branch else store.of_session(self.request.session_id)
+        matches = (compare(store, engine.branches.get(branch), incoming) for branch in candidates)
+        least = 1 if holder.branch else len(intake.outlines)
+        return replace(intake, match=next((match for match in matches if match.shared >= least), None))
 
     def _has_gone_on(self, engine: Engine, match: Match) -> bool:
         """Whether the archive has a later request of the conversation, so that this one would fork it."""

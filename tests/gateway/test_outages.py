@@ -214,6 +214,17 @@ def test_what_was_forgotten_meanwhile_does_not_come_back(site, other, scene, is_
     assert archived(site.url, scene.client) == ("", 0, 0)
 
 
+def test_a_first_request_that_catches_up_after_the_second_is_no_conversation_of_its_own(site, other, scene):
+    with down(site):
+        scene.ask("Begin.")
+        with through(scene, other):
+            scene.ask("Go on.", Reply("Last words."))
+    site.bili.await_recovery()
+
+    text, *counts = archived(site.url, scene.client)
+    assert text.endswith("Last words.") and counts == [1, 2]
+
+
 def test_a_conversation_that_went_on_elsewhere_is_not_forked(site, other, scene):
     scene.ask("Begin.", read("a.txt"))
 
