@@ -3,6 +3,8 @@
 Agents with histories of 50K to 100K tokens each send their next request as soon as they have a streamed reply, over
 any connection. bili's CPU is that of its processes and of all PostgreSQL's, until both are idle and a checkpoint is
 done. The goals are twice LiteLLM's requests per CPU-second, and 1.7 times the requests per second from two workers.
+
+LiteLLM's cost grows much faster than bili's with the events in a reply. Its own benchmark has replies of 16 tokens.
 """
 
 import argparse
@@ -28,7 +30,7 @@ from bili_mitm.proxy.transport.tuning import tune
 from tests import postgres
 
 SMALLEST, LARGEST = 50_000, 100_000  # tokens
-FOLD_STEPS = 14  # after a fold, before the next digest is due. A long run has about 6 folds in 100 requests
+STAGGER = 11  # steps. It gives a short run about the 7 folds in 100 requests that a long conversation has
 QUICK = {"conversations": 20, "tokens": 4, "moderate": 20}
 IDLE_SECONDS, IDLE_SHARE = 2, 0.05  # of one core
 CORES_FOR_TWO = 5  # the workers, PostgreSQL, the agents and the provider
@@ -59,7 +61,7 @@ class Run:
     def __init__(self, args, gateway, database=None):
         self._args, self._gateway, self._database = args, gateway, database
         self._stride = 1 if database else min(args.stride, args.steps)
-        spread = max(0, LARGEST - SMALLEST - (FOLD_STEPS + args.steps + 2) * TOKENS_A_STEP)
+        spread = max(0, LARGEST - SMALLEST - (STAGGER + args.steps + 2) * TOKENS_A_STEP)
         self.agents = [Agent(n, SMALLEST + spread * n / args.conversations) for n in range(args.conversations)]
         # Each user's first requests open an archive, and load what the gateway imports late.
         self.warming = [Agent(args.conversations + n, 0) for n in range(args.tokens)]
@@ -82,7 +84,7 @@ class Run:
     async def _stagger(self):
         """A first sight folds. This spreads the next folds, so that a few steps have their share of them."""
         for number, agent in enumerate(self.agents):
-            agent.skip(number % FOLD_STEPS + (not self._database), self._args.events)
+            agent.skip(number % STAGGER + (not self._database), self._args.events)
         if self._database:
             await self._phase(self._together(self.agents, 1))
 
@@ -250,11 +252,14 @@ def main():
     if args.litellm and not os.access(args.litellm, os.X_OK):
         parser.error(f"{args.litellm} is no executable. To install LiteLLM: {INSTALL}")
     if min(args.conversations, args.moderate) < 2:
-        parser.error("it takes at least two conversations")
+        parser.error("--conversations and --moderate must be at least 2")
+    if min(*args.workers, args.tokens, args.steps, args.stride, args.events, args.rate) <= 0:
+        parser.error("every number must be above 0")
     tune()  # which allows enough open files
     with tempfile.TemporaryDirectory() as scratch:
+        litellm = args.litellm and run_litellm(args, Path(scratch))
         bili = {workers: run_bili(args, Path(tempfile.mkdtemp(dir=scratch)), workers) for workers in args.workers}
-        report(args, args.litellm and run_litellm(args, Path(scratch)), bili)
+    report(args, litellm, bili)
 
 
 if __name__ == "__main__":
