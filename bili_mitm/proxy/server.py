@@ -120,6 +120,10 @@ def _announce(setup: Setup, *, background: bool, has_tokens: bool) -> None:
         ]
         if records.database_id() and not is_open and not config.gateway.ca_dir:
             lines.append("                  That CA is this machine's alone. --ca-dir gives several proxies one.")
+        if records.database_id():
+            lines.append("  Its archives:   in the database that BILI_DATABASE_URL names")
+        elif not setup.trusts_loopback:  # the variable is easily left out of one gateway's service
+            lines.append("  Its archives:   in SQLite, on this machine. BILI_DATABASE_URL shares them among proxies.")
         if config.mitm.domains and not config.gateway.ca_dir and not ca.reinstall_warning(setup.authority):
             lines.append(f"  Also opening:   {', '.join(config.mitm.domains)}. No reinstall of the CA is needed.")
         print("\n".join(lines), flush=True)

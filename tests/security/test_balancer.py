@@ -50,3 +50,12 @@ def test_from_the_first_token_on_only_a_launch_gets_into_a_gateway_without_one(t
             assert client.get("/__bili/health").status_code == proxy.admin.get("/stats").status_code == 200
     finally:
         proxy.stop()
+
+
+@pytest.mark.slow
+def test_a_background_proxy_on_a_gateways_port_fails_the_balancers_check(tmp_path):
+    proxy = Proxy(tmp_path, background_on=0)
+    try:
+        assert proxy.direct().get("/__bili/ready").is_client_error
+    finally:
+        proxy.stop()

@@ -31,6 +31,10 @@ def start(
 
     This is for clients that take a base URL. A launched agent gets a proxy by itself.
     SIGTERM lets the replies under way finish first.
+
+    For a team, give each proxy the same BILI_DATABASE_URL (postgresql://...), and make tokens with `bili token add`.
+    A load balancer checks /__bili/ready, and a scraper reads /__bili/metrics with BILI_METRICS_TOKEN.
+    `bili config` shows the allowed hosts and the limits.
     """
     from msgspec import structs
 

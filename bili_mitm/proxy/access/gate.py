@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 NEEDS_TOKEN = (
     "this proxy needs a valid token, which `bili token add NAME` prints for the user who runs it. Send it as "
-    "/bili/~TOKEN/<URL>, in the header x-bili-token, or as the proxy password"
+    "/bili/~TOKEN/<URL>, in the header x-bili-token, or as the proxy password of the user `bili`"
 )
 OR_TRUST = ". If nothing on its machine forwards to it, gateway.trustLoopback lets that user's programs in without one"
 CANNOT_TELL = "the proxy cannot read its tokens just now"
@@ -56,8 +56,8 @@ class Gate:
         if self._is_blind:
             logger.warning("This system does not say whose a connection is, so its other users can use the proxy")
 
-    @property
-    def knows_tokens(self) -> bool:
+    async def knows_tokens(self) -> bool:
+        await self._holders.any_made()  # which waits for the first attempt to read them
         return self._holders.can_tell
 
     async def admit(self, flow: http.HTTPFlow) -> str:

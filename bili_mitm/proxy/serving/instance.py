@@ -71,7 +71,7 @@ class Instance:
             self.services, self._started = bili.services, time.monotonic()
             certificate = Certificate(setup.key_pair) if setup.key_pair else None
             for_port = certificate.context if certificate else None
-            self._routes = Routes(setup, gate, certificate, self, parent or self)
+            self._routes = Routes(setup, gate, certificate, self, parent or self, background=background)
             # A model may think in silence for longer than mitmproxy's ten minutes. WebSockets pass as raw bytes.
             master = Master(Options(server=False, websocket=False, tcp_timeout=KEEP_ALIVE_SECONDS))
             master.addons.add(  # type: ignore[no-untyped-call]

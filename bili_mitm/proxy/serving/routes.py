@@ -39,10 +39,13 @@ class Routes:
         certificate: Certificate | None,
         condition: Condition,
         sums: Sums,
+        *,
+        background: bool,
     ) -> None:
         self.probes = 0  # that were answered as ready
         self._setup, self._gate, self._certificate = setup, gate, certificate
         self._condition, self._sums = condition, sums
+        self._background = background
 
     async def requestheaders(self, flow: http.HTTPFlow) -> None:
         request = flow.request
@@ -63,8 +66,8 @@ class Routes:
                 raise Refusal(HTTPStatus.CONFLICT, "a proxy that has workers, or is stopping, takes no launch")
         elif _may_have_body(flow.request):  # mitmproxy would hold all of it before it answered
             return None
-        elif path == READY:
-            return self._readiness()
+        elif path == READY and not self._background:  # it trusts loopback, and may have a stopped gateway's port
+            return await self._readiness()
         elif path == METRICS:
             await self._admit_scraper(flow)
             return await asyncio.to_thread(self._metrics, await self._sums.figures())
@@ -76,13 +79,13 @@ class Routes:
             return _response(HTTPStatus.OK, pem, "application/x-pem-file")
         return None
 
-    def _readiness(self) -> http.Response:
+    async def _readiness(self) -> http.Response:
         """Requests go on without the database, and every proxy loses it at once, so that is told but is no failure.
 
         A proxy that has never reached it knows no token, and would refuse all that a load balancer sent.
         """
         condition = self._condition
-        is_starting = condition.is_starting or not self._gate.knows_tokens
+        is_starting = condition.is_starting or not await self._gate.knows_tokens()
         state = "draining" if condition.is_draining else "starting" if is_starting else "ready"
         is_ready = state == "ready"
         self.probes += is_ready
