@@ -114,7 +114,10 @@ class Missed:
         """The next view keeps bound thinking only as far as the archive can repeat what the provider was sent."""
         if self.view.binds_thinking:
             layout = branch.layout.without_thinking(self.view.layout.thinking_from)
-            if self.lacks_rounds or not is_same_view(layout, self.view.layout):
+            live = range(layout.frontier, len(branch.entries))
+            replayed = {branch.entries[at].rounds for at in self.view.rounds if at in live}
+            left_rounds_out = {branch.entries[at].rounds for at in live} - {0, *replayed}  # of another proxy's turns
+            if self.lacks_rounds or left_rounds_out or not is_same_view(layout, self.view.layout):
                 layout = layout.without_thinking(len(self.request.items) + 1)
             engine.branches.swap_layout(branch.id, layout, branch.version)
 
@@ -169,12 +172,13 @@ class Backlog:
             del self._missed[missed.view.key]
             self.bytes -= missed.memory
 
-    def catch_up_with(self, engine: Engine, request: Request) -> None:
+    def catch_up_with(self, engine: Engine, wire: Wire, request: Request) -> None:
         """Store what a new request may go on from. Raises if the outage lasts."""
         for missed in list(self._missed.values()):
-            is_alike = request.session_id or missed.request.items[0] == request.items[0]
-            if missed.request.session_id == request.session_id and is_alike:
-                self._store(engine, missed)
+            if missed.request.session_id == request.session_id:
+                [first] = engine.outliner.outlines(wire, request.items[:1], request.marks[:1])
+                if request.session_id or missed.view.outlines[0].alias == first.alias:
+                    self._store(engine, missed)
 
     def catch_up_some(self, engine: Engine) -> bool:
         """Whether there was anything to do. Requests come first, as they tell whose the entries are."""

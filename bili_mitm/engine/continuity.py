@@ -46,7 +46,7 @@ class Continuity:
         return runner, partial(self._end, runner, key, origin, came, origin.clock)
 
     def _stored(self, engine: Engine, wire: Wire, request: Request, origin: Origin) -> Runner:
-        self.backlog.catch_up_with(engine, request)
+        self.backlog.catch_up_with(engine, wire, request)
         return engine.begin(wire, request, origin)
 
     def _unstored(self, engine: Engine, wire: Wire, request: Request, origin: Origin) -> tuple[Runner, Hashable]:

@@ -254,6 +254,19 @@ def test_a_proxy_that_has_missed_a_fold_sends_nothing_that_is_refused(site, othe
 
 
 @slow
+def test_thinking_that_came_of_a_view_without_another_proxys_hidden_round_is_left_out(site, other, scene):
+    scene.ask("Begin.")
+    with through(scene, other):
+        scene.use("acp_status")
+
+    with down(site):
+        scene.ask("Go on.")
+    site.bili.await_recovery()
+
+    assert scene.ask("And on.") == "Done."
+
+
+@slow
 def test_requests_that_are_queued_for_a_slow_database_all_go_on(site, scene):
     """One at a time they would take five minutes, and their clients give up after one."""
     scene.settles = False
