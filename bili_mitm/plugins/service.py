@@ -148,8 +148,8 @@ def script_file() -> Path:
 
 
 def script(port: int) -> str:
-    """A service has no shell's environment. The script is private, since a proxy's URL may hold a password."""
-    network = {name: value for name, value in os.environ.items() if name.upper() in NETWORK}
+    """A service has no shell's environment. The script is private, since a URL may hold a password."""
+    network = {name: value for name, value in os.environ.items() if name.upper() in (*NETWORK, "BILI_DATABASE_URL")}
     exports = folders.exports(network | folders.own_variables())
     return SCRIPT.format(exports=exports, python=shlex.join(folders.PYTHON), port=port)
 

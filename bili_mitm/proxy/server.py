@@ -42,7 +42,7 @@ def run(config: Config, *, background: bool = False, handover: Handover | None =
     logs.start(logs.file(), to_stderr=not background)
     key_pair, metrics_token = checked.key_pair(config.gateway), "" if is_for_agents else checked.metrics_token()
     Network.from_environment(os.environ)  # a mistake in it is told here, and not by each worker
-    has_tokens = False if is_for_agents else checked.has_tokens()
+    has_tokens = False if is_for_agents else checked.has_tokens(config.gateway)
     if handover:
         listener = socket.socket(fileno=handover.listener)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # launchd does not set it

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from bili_mitm.archive import Archive
+from tests import postgres
 
 INSTALLED = Path(__file__).parent / "npm" / "node_modules" / ".bin"
 MORE = Path(__file__).parent / "more"
@@ -190,6 +190,7 @@ class Agent:
             "BILI_DATA_DIR": str(self.data),
             "BILI_CONFIG_FILE": str(self.config_file),
             "BILI_OFFLINE": "1",
+            **postgres.environment_of(self.data),
         } | ({} if login else self.profile.key)
 
     def __enter__(self):
@@ -216,7 +217,7 @@ class Agent:
         return done
 
     def conversations(self):
-        with Archive(self.data) as archive:
+        with postgres.archive_at(self.data) as archive:
             return archive.ledger.conversations(100)
 
     def changed_settings(self):

@@ -49,6 +49,13 @@ def test_the_service_takes_over_from_the_proxy_that_a_plugin_started(machine, bi
     assert not any(file.exists() for file in manager.files) and "not installed" in bili("service", "status")
 
 
+def test_the_service_keeps_the_database_that_it_was_installed_with(tmp_path, monkeypatch):
+    monkeypatch.setenv("BILI_DATA_DIR", str(tmp_path))
+    monkeypatch.setenv("BILI_DATABASE_URL", "postgresql://bili:s3cr3t@db/bili")
+
+    assert "BILI_DATABASE_URL=postgresql://bili:s3cr3t@db/bili" in service.script(8787)
+
+
 def test_a_manager_that_refuses_leaves_nothing_behind(machine, bili, monkeypatch):
     monkeypatch.setattr(service, "manager", service.Systemd)
     machine.install("systemctl", "echo 'Failed to connect to bus' >&2; exit 1")

@@ -61,16 +61,19 @@ def metrics_token() -> str:
     return token
 
 
-def has_tokens() -> bool | None:
+def has_tokens(settings: Gateway) -> bool | None:
     """None while the database is down, which does not stop a proxy. A mistake in its URL does.
 
     This also makes or migrates the operator's schema, before the port opens and any worker starts.
     """
     try:
-        return bool(access_tokens.names())
+        names = access_tokens.names()
     except ArchiveUnavailable as error:
         logger.warning("Starting without the database. No token gets in until it first answers (%s)", error)
         return None
+    if unknown := sorted(settings.tokens.keys() - names):
+        logger.warning("gateway.tokens has limits for names that no token has: %s", ", ".join(unknown))
+    return bool(names)
 
 
 def address(host: str, *, may_have_tokens: bool) -> str:
