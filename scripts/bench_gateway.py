@@ -75,8 +75,7 @@ class Run:
             self.sizes.clear()
             self.first = await self._phase(self._together(self.agents, 1))
             await self._stagger()
-            with self._database.sampled() if self._database else nullcontext() as self.samples:
-                self.steady = await self._phase(self._together(self.agents, args.steps // self._stride, self._stride))
+            self.steady = await self._phase(self._at_full_speed(self._database and self._database.write_locks()))
             self.memory = resident_bytes(self._gateway.process)
             self.moderate = await self._phase(self._at_random(self.agents[: args.moderate], args.rate))
         return self
@@ -87,6 +86,10 @@ class Run:
             agent.skip(number % STAGGER + (not self._database), self._args.events)
         if self._database:
             await self._phase(self._together(self.agents, 1))
+
+    async def _at_full_speed(self, locks):
+        with self._database.sampled(locks) if self._database else nullcontext() as self.samples:
+            return await self._together(self.agents, self._args.steps // self._stride, self._stride)
 
     async def _step(self, number, agent, stride=1):
         self.sizes.append(agent.size / BYTES_A_TOKEN)

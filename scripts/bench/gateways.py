@@ -22,7 +22,7 @@ from bili_mitm.location import Schema
 
 LITELLM_VERSION = "1.108.22"
 KEY = "sk-" + "0" * 32
-SAMPLE_SECONDS = 0.1
+SAMPLE_SECONDS = 0.25
 SAMPLE = """SELECT
     (SELECT count(*) FROM pg_locks
      WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32 | objid::bigint) = ANY(%s)),
@@ -116,10 +116,15 @@ class Database:
         """The sum of a figure over the tenants' archives."""
         return sum(measure(Archive(Schema(self.url, tenant))) for tenant in self._tenants)
 
-    @contextmanager
-    def sampled(self):
-        """Yields a list that fills with samples: the share of the write locks that are held, and the connections."""
+    def write_locks(self):
+        """The number of each tenant's."""
         keys = [Archive(Schema(self.url, tenant)).database.lock_key("writing") for tenant in self._tenants]
+        pool_for(self.url).close()  # or its connections would count as bili's
+        return keys
+
+    @contextmanager
+    def sampled(self, keys):
+        """Yields a list that fills with samples: the share of the write locks that are held, and the connections."""
         samples, done = [], threading.Event()
 
         def sample():
@@ -128,7 +133,6 @@ class Database:
                     held, connections = connection.execute(SAMPLE, [keys]).fetchone()
                     samples.append((held / len(keys), connections))
 
-        pool_for(self.url).close()
         with ThreadPoolExecutor(1) as thread:
             sampling = thread.submit(sample)
             try:
