@@ -32,6 +32,10 @@ from bili_mitm.location import Schema
 log = logging.getLogger(__name__)
 GRACE_SECONDS = 1  # for the server to say that a lock was not had in time
 BRIEF_LOCK_WAIT = "SET LOCAL lock_timeout = '5ms'; "
+# A step of `writes`, and what changes with the format and the denylist.
+ONCE_LOCKED = """
+SELECT nextval('writes'), (SELECT version_num FROM alembic_version), last_value, is_called FROM denylist_id_seq
+"""
 DURABLY = "SET LOCAL synchronous_commit TO DEFAULT; "
 LOCKED, READ_ONLY = "55P03", "25006"
 # The SQLSTATEs, or their classes, of what passes. The others are for resources, interventions and system errors.
@@ -56,6 +60,7 @@ class PostgresDatabase(Database):
         self._own_steps = 0  # of `writes`
         self._version: int | None = None  # the `data_version` of the transaction that is open
         self._generation: int | None = None  # the pool's when the archive was opened
+        self._rules = self._rules_taken_up = list[Any]()  # the format and the denylist, as ONCE_LOCKED gives them
         self._was_locked = self._is_durable = False
         if not urgent:
             self._open()
@@ -104,10 +109,10 @@ class PostgresDatabase(Database):
         return int(version)
 
     def _take_up_changes(self) -> None:
-        """With other proxies at work this comes at nearly every write, so one statement tells if there are any."""
-        query = "SELECT version_num, (SELECT count(*) FROM denylist WHERE id > ?) FROM alembic_version"
-        if self.rows(query, (self._last_denied,)) != [(str(schema.VERSION), 0)]:
+        """With other proxies at work this comes at nearly every write, so the transaction's start tells if need be."""
+        if self._rules != self._rules_taken_up:
             super()._take_up_changes()
+            self._rules_taken_up = self._rules
 
     def check(self) -> None:
         """An outage is left for a statement to meet, since the engine can do without the archive."""
@@ -211,8 +216,8 @@ class PostgresDatabase(Database):
         try:
             if writing:
                 # A lock that has outlasted one wait is hardly waited for again, since all conversations share a thread.
-                begin = f"BEGIN; {BRIEF_LOCK_WAIT * self._was_locked}SELECT {self._lock}, nextval('writes')"
-                with self._begun(begin, "COMMIT; SELECT nextval('writes')") as [(_, step)]:
+                begin = f"BEGIN; {BRIEF_LOCK_WAIT * self._was_locked}SELECT {self._lock}; {ONCE_LOCKED}"
+                with self._begun(begin, "COMMIT; SELECT nextval('writes')") as [(step, *self._rules)]:
                     self._own_steps, self._was_locked = self._own_steps + 1, False
                     self._version = step - self._own_steps
                     yield

@@ -39,6 +39,23 @@ class Use(NamedTuple):
     answer_seconds: float | None  # the longest wait for the server's answer
     urgent: bool  # a request waits for it
 
+    @property
+    def settings(self) -> str:
+        """The statements that set a connection up for it, but for the schema."""
+        off_if_urgent = "off" if self.urgent else "DEFAULT"
+        values = {
+            "lock_timeout": max(1, int(self.lock_seconds * 1000)),
+            # As with SQLite, a crash of the database may cost the last commits. The client's history brings them again.
+            "synchronous_commit": off_if_urgent,
+            "idle_in_transaction_session_timeout": IDLE_SECONDS * 1000 if self.urgent else "DEFAULT",
+            # One heavy statement must not pass for a server that has stopped answering.
+            "statement_timeout": int((self.answer_seconds - GRACE_SECONDS) * 1000) if self.answer_seconds else 0,
+            # These read a whole index. A request's statements join a few rows, and keep their plans as tables grow.
+            "enable_hashjoin": off_if_urgent,
+            "enable_mergejoin": off_if_urgent,
+        }
+        return "; ".join(f"SET {name} = {value}" for name, value in values.items())
+
 
 class TimedConnection(psycopg.Connection[Any]):
     """The server's own timeouts are of no help when it is frozen, or the network drops what it sends."""
@@ -61,21 +78,9 @@ class Session:
         self._incoming.register(self.driver.fileno(), select.POLLIN)
 
     def set_up(self, use: Use) -> None:
-        # As with SQLite, a crash of the database may cost the last commits. The client's history brings them again.
-        settings = sql.SQL(
-            "SET search_path = {}; SET lock_timeout = {}; SET synchronous_commit = {};"
-            "SET idle_in_transaction_session_timeout = {}; SET statement_timeout = {};"
-            "SET enable_hashjoin = {joins}; SET enable_mergejoin = {joins}"
-        ).format(
-            sql.Identifier(use.schema),
-            max(1, int(use.lock_seconds * 1000)),
-            sql.SQL("off" if use.urgent else "DEFAULT"),
-            IDLE_SECONDS * 1000 if use.urgent else sql.SQL("DEFAULT"),
-            # One heavy statement must not pass for a server that has stopped answering.
-            int((use.answer_seconds - GRACE_SECONDS) * 1000) if use.answer_seconds else 0,
-            # These read a whole index. A request's statements join a few rows, and keep their plans as tables grow.
-            joins=sql.SQL("off" if use.urgent else "DEFAULT"),
-        )
+        """Mostly only the schema changes."""
+        is_alike = self.use and self.use._replace(schema=use.schema) == use
+        settings = f"SET search_path = {sql.Identifier(use.schema).as_string()}; {'' if is_alike else use.settings}"
         self.use, self.driver.answer_seconds = None, use.answer_seconds
         self.cursor.execute(settings, prepare=False)
         self.use = use

@@ -76,9 +76,6 @@ def evidence_in(part: Part, result: Part | None) -> Evidence:
     if len(output) > TEXT_CHARS:
         output = output[:TEXT_CHARS].rpartition("\n")[0]
     found = list(events(part, result, output))
-    for event in found:
-        for line in event.lines if isinstance(event, Shown) else ():
-            names_in_line(line)
     return Evidence(names_in(own), names_in(output), found, len(part.text) + len(output) + 200)
 
 
@@ -101,9 +98,11 @@ def events(part: Part, result: Part | None, output: str) -> Iterator[Event]:
 
 
 def study(history: History, start: int) -> None:
-    """Find the evidence in the newest items now, while no request waits for it."""
+    """Find the evidence in the newest items now, and the names in each line, while no request waits for them."""
     for step in recent_steps(history, start):
-        evidence_in(step.part, step.result)
+        for event in step.evidence.events:
+            for line in event.lines if isinstance(event, Shown) else ():
+                names_in_line(line)
 
 
 def recent_steps(history: History, start: int = 0) -> list[Step]:

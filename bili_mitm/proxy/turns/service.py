@@ -90,7 +90,7 @@ class Service:
                 masking.load_in_background()
 
     def accept(self, request: ModelRequest) -> Handler:
-        """The engine starts at once, while the request is still on its way to the handler."""
+        """The engine starts at once, before the handler is first run."""
         prepared = self._worker.start_urgent(self._supervisor.run, partial(self._begin, request))
         return partial(self._answer, request, prepared)
 
