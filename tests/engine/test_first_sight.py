@@ -48,8 +48,6 @@ def test_the_worker_runs_waiting_jobs_within_a_long_one():
                 worker.give_way()
             return "long"
 
-        results = await asyncio.gather(worker.run(long_job), worker.run(done.set))
-        await worker.close()
-        return results
+        return await asyncio.gather(worker.run(long_job), worker.run(done.set))
 
     assert asyncio.run(run()) == ["long", None]
