@@ -40,12 +40,13 @@ class CallWatch:
     def __init__(self, wire: Wire, reply: Reply, pid: int) -> None:
         self._wire, self._reply = wire, reply
         self.pid = 0 if pid == os.getpid() else pid  # the launch of `bili env`, whose clients may be any process
-        self._seen = Counter[Call]()
+        self._seen, self._begun = Counter[Call](), 0
 
     def new_calls(self, frames: bytes) -> list[Call]:
         """Given what the client is about to get. A call is new again when its arguments have become whole."""
-        calls = Counter[Call]()
-        if self._seen or OUR_NAME.search(frames):
+        calls, before, self._begun = Counter[Call](), self._begun, len(self._reply.call_ids)
+        # Reading the whole reply at each event would be slow. Bedrock's frames show no name, and Gemini's calls no id.
+        if self._seen or self._begun > before or OUR_NAME.search(frames):
             with suppress(*MALFORMED):
                 made = (call for raw in self._reply.items() for call in self._wire.item(raw).of(Kind.CALL))
                 calls = Counter(map(_hashes, filter(names.calls_bili, made))) - self._seen
