@@ -18,7 +18,7 @@ pytestmark = pytest.mark.agents
 
 WAYS = ["launcher", pytest.param("plugin", marks=on_request)]
 SIZES = r"\d+K → \d+K · \d+ folds?"
-LOCKED = "bili could not store or fold a request"
+LOCKED = "bili cannot use its archive"
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def fold_and_fail(session, terminal, ready, fold):
     session.steps.append(Reply("Nothing more."))
     terminal.enter("That is all.")
     terminal.wait_for("Nothing more.")
-    assert not re.search(f"{SIZES}|could not store", session.turns[-1].text)
+    assert not re.search(f"{SIZES}|{LOCKED}", session.turns[-1].text)
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -8,7 +8,7 @@ from bili_mitm.location import Schema
 from tests.proxy.transport.running import Proxy, eventually
 from tests.scene import Bili
 
-OUTAGE, RECOVERY = "archive is unavailable", "The archive is back"
+OUTAGE, RECOVERY = "cannot use its archive", "The archive is back"
 PROGRAM = """
 import runpy
 from bili_mitm.archive.postgres import pool

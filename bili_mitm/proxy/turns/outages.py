@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 1.0  # seconds between attempts to catch up
 LAST_TRY_SECONDS = 2
 NOTICE = (
-    "bili's archive is unavailable ({}). Requests go on with the last view, nothing folds and bili's tools fail. "
+    "bili cannot use its archive ({}). Requests go on with the last view, nothing folds and bili's tools fail. "
     "The archive catches up afterwards"
 )
 SERVER_TROUBLE = "its database is down, slow or locked"
