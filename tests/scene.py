@@ -18,9 +18,10 @@ FOLDED = "<bili-block "
 class Bili:
     """A proxy that can be restarted on its archive and port."""
 
-    def __init__(self, folder, env=None, gateway=None, **compress):
+    def __init__(self, folder, env=None, gateway=None, providers=None, **compress):
         self.folder, self.config = folder, folder / "config.json"
-        self.config.write_text(json.dumps({"compress": {"modelContextLimit": WINDOW} | compress, "gateway": gateway}))
+        sections = {"compress": {"modelContextLimit": WINDOW} | compress, "gateway": gateway, "providers": providers}
+        self.config.write_text(json.dumps(sections))
         self.env = {
             "BILI_CONFIG_FILE": str(self.config),
             "BILI_REPLAY_CLOCK": "1",

@@ -1,13 +1,12 @@
 """On every wire, `bili compact` folds all but the tail under a summary."""
 
 import re
-import uuid
 
 import pytest
 
 from bili_mitm.simulator import Failure, Reply
-from tests.clients import contents, fact
-from tests.scene import Scene, assert_views_only_grow, blocks_in, read
+from tests.clients import DIALECTS, WIRES, contents, fact
+from tests.scene import Bili, Scene, assert_views_only_grow, blocks_in, read
 
 HANDOFF = "Goal: feed the herons. Progress: twenty files read. Decisions: none. Next steps: rest."
 SUMMARY = Reply(HANDOFF)
@@ -57,9 +56,17 @@ def test_a_summary_that_fails_or_is_cut_leaves_a_trail(scene, answer):
     assert any("left a trail" in problem for problem in scene.bili.stats()["problems"])
 
 
-def test_the_prompt_can_be_replaced_and_a_cheaper_model_named(start_bili, strict, dialect):
-    cheaper = f"{dialect.model}-{uuid.uuid4().hex[:4]}"
-    scene = Scene(start_bili(summaryModel=cheaper, summaryPrompt="Be brief."), strict, dialect)
+@pytest.fixture(scope="module")
+def thrifty_bili(tmp_path_factory):
+    """It has a summary model for each model."""
+    models = {kind.model: {"compress": {"summaryModel": f"{kind.model}-mini"}} for kind in WIRES + DIALECTS}
+    providers = {"http://127.0.0.1": {"models": models}}
+    with Bili(tmp_path_factory.mktemp("thrifty"), providers=providers, summaryPrompt="Be brief.") as bili:
+        yield bili
+
+
+def test_the_prompt_can_be_replaced_and_a_cheaper_model_named(thrifty_bili, strict, dialect):
+    cheaper, scene = f"{dialect.model}-mini", Scene(thrifty_bili, strict, dialect)
     scene.bury(files=7)
     assert "will be compacted" in scene.bili.command("compact").stdout
 

@@ -88,18 +88,20 @@ def test_a_retry_and_a_replaced_prompt_get_the_same_view(scene):
     assert items_of(replaced)[:-1] == items_of(first)[:-1]
 
 
-@pytest.mark.parametrize("session", [True, False])
-def test_a_restart_keeps_the_view_and_the_archive(start_bili, strict, wire, session):
-    scene = Scene(start_bili(), strict, wire)
-    scene.client = scene.new_client(session=session)
-    scene.bury()
-    scene.use("acp_status")
-    before = scene.last
+def test_a_restart_keeps_the_view_and_the_archive(start_bili, strict, wire):
+    scene, before = Scene(start_bili(), strict, wire), {}
+    for name, session in {"named": True, "nameless": False}.items():
+        scene.client, first = scene.new_client(session=session), len(scene.prompts)
+        scene.bury(f"Read the {name} files.", name=name)
+        scene.use("acp_status")
+        before[name] = scene.client, scene.prompts[first:]
     scene.bili.restart()
 
-    assert fact("file0.txt") in scene.use("search_context", query="keeper of file0")
-    assert blocks_in(scene.last) == blocks_in(before)
-    assert_views_only_grow(scene.prompts)
+    for name, (client, prompts) in before.items():
+        first = len(scene.prompts)
+        assert fact(f"{name}0.txt") in scene.use("search_context", client, query=f"keeper of {name}0")
+        assert blocks_in(scene.last) == blocks_in(prompts[-1])
+        assert_views_only_grow([*prompts, *scene.prompts[first:]])
 
 
 def test_requests_under_one_id_do_not_wait_for_each_other(scene):
