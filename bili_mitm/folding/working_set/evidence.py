@@ -16,7 +16,7 @@ from bili_mitm.folding.tool_use.readings import Shown, Stale
 from bili_mitm.items import Kind, Part
 
 TOKEN = re.compile(r"(?<!\w)(?:(?<![./)\]])[/.])?\w[\w./-]{5,158}\w", re.A)
-SHORTEST_NAME = 7
+SHORTEST_NAME, SHORT_WORD = 7, 200
 WORDS_APART = re.sub(rb"[^\w./)\]-]", b" ", bytes(range(256)))  # a table that blanks all but what TOKEN looks at
 GREP_LINE = re.compile(r"-(?<=[a-z]-)\d+-(?=\s|$)", re.M)  # between a file's name and a line of context
 UNGUESSABLE = re.compile(r"[A-Za-z][_/.\d]|[_/\d][A-Za-z]|[a-z][A-Z]")
@@ -24,7 +24,7 @@ AMENDED = re.compile(r"[Uu]ser modified (?:your proposed|the `)")  # an edit, be
 CHANGES_FILES = re.compile(r"apply_(?:patch|diff)|(?:insert|append|delete|move|rename)_?(?:file|content)", re.I)
 MOST_ITEMS, MOST_CHARS = 450, 1_200_000  # how far back to look
 TEXT_CHARS = 60_000  # how much of one text is read
-REMEMBERED_CHARS, REMEMBERED_LINES = 2 * MOST_CHARS, 40_000
+REMEMBERED_CHARS, REMEMBERED_LINES, REMEMBERED_WORDS = 2 * MOST_CHARS, 40_000, 10_000
 TELLING_LINE = 20  # characters: shorter lines recur in any file
 READ = (Kind.CALL, Kind.RESULT, Kind.TEXT, Kind.PROMPT, Kind.REMINDER, Kind.INSTRUCTION)
 
@@ -33,13 +33,22 @@ type Event = Shown | Edit | Stale
 
 def names_in(text: str) -> tuple[str, ...]:
     """Paths, identifiers and the like, which no one could guess, in order."""
-    words = GREP_LINE.sub(" ", text).encode(errors="replace").translate(WORDS_APART).split()
-    # TOKEN is slow, so it reads only the words that are long enough, and each of them once.
-    if not (long := dict.fromkeys([word for word in words if len(word) >= SHORTEST_NAME])):
-        return ()
-    return tuple(filter(UNGUESSABLE.search, dict.fromkeys(TOKEN.findall(b" ".join(long).decode()))))
+    words = (GREP_LINE.sub(" ", text) if "-" in text else text).encode(errors="replace").translate(WORDS_APART).split()
+    found = [
+        name
+        for word in words
+        if len(word) >= SHORTEST_NAME
+        for name in (_names_in_short_word if len(word) <= SHORT_WORD else _names_in_word)(word)
+    ]
+    return tuple(dict.fromkeys(found) if len(found) > 1 else found)
 
 
+def _names_in_word(word: bytes) -> tuple[str, ...]:
+    return tuple(filter(UNGUESSABLE.search, TOKEN.findall(word.decode())))
+
+
+# TOKEN is slow, and a word is met in its text, in its line, and in other files.
+_names_in_short_word = lru_cache(REMEMBERED_WORDS)(_names_in_word)
 names_in_line = lru_cache(REMEMBERED_LINES)(names_in)
 
 
