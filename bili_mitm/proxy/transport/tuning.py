@@ -8,7 +8,6 @@ import sys
 from mitmproxy import http
 
 OPEN_FILES = 10_240  # OPEN_MAX, above which macOS may refuse
-YOUNG_OBJECTS = 20_000  # between collections, so that most of what a request makes has gone before the next
 READ_BYTES = 1024 * 1024
 LARGEST_REUSED_BYTES = 31 * 1024 * 1024  # just under the most that glibc allows
 
@@ -16,7 +15,6 @@ LARGEST_REUSED_BYTES = 31 * 1024 * 1024  # just under the most that glibc allows
 def tune() -> None:
     sys.setswitchinterval(0.001)  # how long a stream may wait for the engine's thread to let go
     gc.freeze()  # the libraries, which every full collection would walk again
-    gc.set_threshold(YOUNG_OBJECTS)
     # This check of types, which `python -O` drops, leaves exceptions in cycles. Their frames keep whole bodies alive.
     http.MessageData.__post_init__ = lambda self: None  # type: ignore[method-assign]
     # glibc maps fresh pages for any block larger than the largest so far freed, as each body of a growing history is.
