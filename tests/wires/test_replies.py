@@ -32,6 +32,19 @@ def test_a_gemini_chunk_with_its_empty_fields_written_out_does_not_end_the_reply
     assert (reply.complete, reply.truncated, len(reply.items())) == (False, False, 1)
 
 
+def test_reading_a_chat_reply_before_a_calls_arguments_have_come_does_not_change_them():
+    reply = begun("chat")
+
+    for fragment in (
+        {"id": "a", "function": {"name": "Read", "arguments": ""}},
+        {"function": {"arguments": '{"n":1}'}},
+    ):
+        reply.event({"choices": [{"index": 0, "delta": {"tool_calls": [{"index": 0} | fragment]}}]})
+        [item] = map(WIRES["chat"].item, reply.items())
+
+    assert item.parts[-1].arguments == {"n": 1}
+
+
 @pytest.mark.parametrize(("status", "kind"), [(401, "authentication_error"), (409, "invalid_request_error")])
 def test_a_later_rounds_error_has_the_type_that_anthropic_gives_its_status(status, kind):
     assert WIRES["anthropic"].error_event(status, "No.")["error"]["type"] == kind

@@ -69,7 +69,7 @@ class ChatReply(Reply):
         return document | {"choices": [self._ended(choice) | {"message": message}, *document["choices"][1:]]}
 
     def items(self) -> list[bytes]:
-        calls: list[Json] = [{"type": "function"} | call.body for call in self.calls]
+        calls: list[Json] = [{"type": "function"} | deepcopy(call.body) for call in self.calls]  # they may yet grow
         for function in (call["function"] for call in calls if "function" in call):
             function["arguments"] = function.get("arguments") or "{}"  # servers parse them for their templates
         if not (calls or self.message["content"]):
