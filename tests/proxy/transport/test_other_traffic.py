@@ -11,7 +11,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.proxy.transport.running import read_head, scratch_environment
+from tests.proxy.transport.running import eventually, read_head, scratch_environment
 
 
 def test_a_provider_host_is_opened_with_no_connection_to_it(proxy, behind_company_proxy):
@@ -79,6 +79,7 @@ def test_a_tunnel_to_a_closed_port_is_a_502(proxy, closed_port):
 
 def test_a_download_that_nobody_reads_is_held_back_and_not_buffered(proxy):
     block, process = bytes(2**20), psutil.Process(proxy.process.pid)
+    eventually(lambda: not process.cpu_percent(0.3))  # a new proxy is still loading its list of models
     with socket.create_server(("127.0.0.1", 0)) as server, proxy.tunnel(f"127.0.0.1:{server.getsockname()[1]}") as near:
         before, sent = process.memory_info().rss, 0
         with server.accept()[0] as far, suppress(TimeoutError):
