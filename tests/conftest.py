@@ -17,6 +17,11 @@ def pytest_configure():
         raise pytest.UsageError(postgres.MISSING)
 
 
+def pytest_collection_modifyitems(items):
+    """The benchmark's test mostly waits, for two minutes. Begun last, it would add those to the run."""
+    items.sort(key=lambda item: item.path.name != "test_benchmark.py")
+
+
 def pytest_runtest_setup(item):
     if postgres.IN_PLACE_OF_SQLITE and item.get_closest_marker("sqlite"):
         pytest.skip("it is about SQLite's files")
