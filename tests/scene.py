@@ -18,6 +18,8 @@ FOLDED = "<bili-block "
 class Bili:
     """A proxy that can be restarted on its archive and port."""
 
+    program = Path(__file__).with_name("settling.py")
+
     def __init__(self, folder, env=None, gateway=None, providers=None, **compress):
         self.folder, self.config = folder, folder / "config.json"
         sections = {"compress": {"modelContextLimit": WINDOW} | compress, "gateway": gateway, "providers": providers}
@@ -36,7 +38,7 @@ class Bili:
         self.proxy.stop()
 
     def start(self, port):
-        return Proxy(self.folder, env=self.env, background_on=port, program=[Path(__file__).with_name("settling.py")])
+        return Proxy(self.folder, env=self.env, background_on=port, program=[self.program])
 
     def settle(self, *, digests=True):
         """Wait until the last reply is stored, and any digest that bili has asked for has arrived."""

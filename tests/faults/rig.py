@@ -3,21 +3,22 @@
 from contextlib import contextmanager
 
 from tests.faults import saboteur
-from tests.proxy.transport.running import Proxy
 from tests.scene import Bili
-
-PRELUDE = f"import runpy; runpy.run_path({saboteur.__file__!r}, run_name='__main__')\n"
 
 
 class Sabotaged(Bili):
+    program = saboteur.__file__
+
     def start(self, port):
         self.set_trap("")
-        return Proxy(self.folder, env=self.env, prelude=PRELUDE)
+        return super().start(port)
 
-    def settle(self, **_):
-        """Never, as a trap may be sprung by the very work that this would wait for."""
+    def settle(self, **options):
+        if not self.trap[-1:].isdigit():  # or the very work that this waits for may kill the proxy
+            super().settle(**options)
 
     def set_trap(self, trap):
+        self.trap = trap
         (self.folder / "trap").write_text(trap)
 
     @contextmanager

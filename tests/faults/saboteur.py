@@ -3,6 +3,7 @@
 import itertools
 import os
 import pkgutil
+import runpy
 import signal
 import sys
 from functools import wraps
@@ -51,12 +52,9 @@ def trapped(stage, function):
 
 
 if __name__ == "__main__":
-    from bili_mitm.proxy.__main__ import main
-
     for stage, place in STAGES.items():
         module, _, name = place.partition(":")
         holder, _, attribute = name.rpartition(".")
         owner = pkgutil.resolve_name(f"bili_mitm.{module}:{holder}")
         setattr(owner, attribute, trapped(stage, getattr(owner, attribute)))
-    sys.argv[1:] = ["--port", "0"]
-    sys.exit(main())
+    runpy.run_path(str(Path(__file__).parents[1] / "settling.py"), run_name="__main__")

@@ -37,8 +37,8 @@ def test_a_history_larger_than_the_window_goes_on_with_its_blocks(scene, stage):
     with scene.bili.bug_in(stage):
         assert scene.ask("Go on.", read("a.txt"), Reply("Still here.")) == "Still here."
 
-    assert blocks_in(scene.last)[: len(before)] == before != []
-    assert blocks_in(scene.last) == before or stage == "read a reply"  # there, folding goes on
+    assert before and blocks_in(scene.last)
+    assert blocks_in(scene.last) == before or stage == "read a reply"  # there folding goes on, and may merge blocks
     assert fact("a.txt") in scene.last.text
     assert fact("file0.txt") in scene.use("search_context", query="keeper of file0")
     assert "RuntimeError" in scene.told()
