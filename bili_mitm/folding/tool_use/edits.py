@@ -18,7 +18,7 @@ OLD_KEYS = ("old_string", "oldString", "oldText", "old_str", "old_text")
 NEW_KEYS = ("new_string", "newString", "newText", "new_str", "new_text")
 WHOLE_KEYS = ("content", "file_text", "contents")
 DECLARATION = re.compile(
-    r"\s*(?:(?:export|default|pub(?:\(\w+\))?|public|private|protected|static|async|abstract|final)\s+)*"
+    r"\s*+(?:(?:export|default|pub(?:\(\w+\))?|public|private|protected|static|async|abstract|final)\s+)*"
     r"(?:(?:def|func|function|fn|fun|class|interface|struct|enum|trait|type|module)\s+(?:\([^()]*\)\s*)?"
     r"|(?<![ \t])(?:const|var|let)\s+|(?<=export )(?:const|let)\s+)(\w+)"
 )

@@ -4,7 +4,8 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from itertools import count, groupby
+from operator import sub
 
 from bili_mitm.agents.injections import is_pointer
 from bili_mitm.folding.tool_use import calls, shell
@@ -17,16 +18,19 @@ SEARCHER = re.compile(r"grep", re.I)
 PRINTS = re.compile(r"cat(?: -n)? [^-]|sed -n (['\"]?)\d+,[\d$]+p\1(?:\s|$)|(?:head|tail)(?:\s|$)|nl -ba ")
 GREPS = re.compile(r"(?:rg|grep)(?!.* (?:-\w*[or]\w*(?<!-r)(?<!-rn)|--(?:only-matching|replace|trim))\b) ")
 FILE = re.compile(r"(?<![\w./@-])[\w./@-]{1,200}\.[A-Za-z]{1,5}\b")
-NUMBERED = re.compile(r" *(?P<number>\d{1,7})(?:→|\t|[:.|] |[:.|]$)")
-MATCHED = re.compile(r"(?:(?P<path>[\w./@-]{1,200}?\.[A-Za-z]{1,5})[:-])?(?P<number>\d{1,7})[:-]")
 NOT_THE_FILE = re.compile(
     r"Total output lines|Warning: truncated output|IMPORTANT: The file content has been truncated|Status: Showing"
     r"|Action: To read more|--- FILE CONTENT"
 )
-CUT = re.compile(
-    r"\d (?:tokens|chars|characters|lines) truncated|\[(?:\.\.\. |Showing|\d+ more lines|Omitted long|Truncated)"
-)
+# As one pattern, these would be slow to search for.
+CUT_COUNT = re.compile(r"\d (?:tokens|chars|characters|lines) truncated")
+CUT_MARK = re.compile(r"\[(?:\.\.\. |Showing|\d+ more lines|Omitted long|Truncated)")
 LINE_CHARS = 300  # a longer line may have been cut, and is not worth quoting
+NUMBER = re.compile(r" *(\d{1,7})(?:→|\t|[:.|] |[:.|]$)")
+# Each finds the lines of an output that may be quoted: the path, which is mostly empty, the number and the text.
+SOUND_TEXT = rf"(?!{NOT_THE_FILE.pattern})(.{{0,{LINE_CHARS}}}+)$"
+NUMBERED = re.compile(rf"^(){NUMBER.pattern}{SOUND_TEXT}", re.M)
+MATCHED = re.compile(rf"^(?>(?:([\w./@-]{{1,200}}?\.[A-Za-z]{{1,5}})[:-])?(\d{{1,7}})[:-]){SOUND_TEXT}", re.M)
 SWITCHES = re.compile(
     r"git(?: -[Cc] \S+| --no-pager)* (?:(?:checkout|switch)(?! -[bBcC] \S+\s*(?:2>&1\s*)?$)|restore(?! --staged)"
     r"|reset .*--hard|stash(?! list| show)"
@@ -78,11 +82,11 @@ def shown(call: Part, output: str) -> Iterator[Shown]:
             yield from _numbered(call, path, output, NUMBERED)
         elif path:
             first = re.match(r"sed -n \W?(\d+)", steps[0])
-            yield from _plain(call, path, output, int(first[1]) if first else None, whole=steps == [f"cat {path}"])
+            yield from _plain(call, path, output, int(first[1]) if first else None, whole=steps == (f"cat {path}",))
     elif SEARCHER.fullmatch(call.name):
         yield from _matches(call, path if FILE.fullmatch(path) else "", output)
     elif path and READER.fullmatch(call.name) and not is_pointer(Part(call.kind, output)):
-        heads = [int(found["number"]) for line in output.split("\n", 6)[:6] if (found := NUMBERED.match(line))]
+        heads = [int(found[1]) for line in output.split("\n", 6)[:6] if (found := NUMBER.match(line))]
         if heads and heads == list(range(heads[0], heads[0] + len(heads))) and len(heads) >= min(output.count("\n"), 3):
             yield from _numbered(call, path, output, NUMBERED)
         else:
@@ -97,9 +101,11 @@ def shown(call: Part, output: str) -> Iterator[Shown]:
 
 
 def _is_sound(line: str) -> bool:
-    if len(line) > LINE_CHARS or NOT_THE_FILE.match(line):
-        return False
-    return not (("[" in line or "truncated" in line) and CUT.search(line))  # searching every line would be slow
+    return not (len(line) > LINE_CHARS or NOT_THE_FILE.match(line) or _is_cut(line))
+
+
+def _is_cut(text: str) -> bool:
+    return bool(CUT_MARK.search(text) or (" truncated" in text and CUT_COUNT.search(text)))
 
 
 def _plain(call: Part, path: str, output: str, first: int | None, *, whole: bool) -> Iterator[Shown]:
@@ -117,24 +123,20 @@ def _matches(call: Part, path: str, output: str) -> Iterator[Shown]:
     return (run for run in runs if len(run.lines) > 1 or DECLARATION.match(run.lines[0]))
 
 
-def _numbered(call: Part, path: str, output: str, prefix: re.Pattern[str]) -> Iterator[Shown]:
-    run: Shown | None = None
-    locate, is_one_file = cache(partial(located, call)), "path" not in prefix.groupindex
-    for line in output.split("\n"):
-        found = prefix.match(line)
-        if (
-            not found
-            or not _is_sound(text := line[found.end() :])
-            or not (name := path if is_one_file else found["path"] or path)
-        ):
-            continue
-        name, number = locate(name), int(found["number"])
-        if not (run and run.path == name and run.first == number - len(run.lines)):
-            yield from [run] if run else ()
-            opens = prefix is NUMBERED and not run and number == 1
-            run = Shown(name, [], number, whole=opens and len(call.arguments) == 1 and not shell.command(call))
-        run.lines.append(text)
-    yield from [run] if run else ()
+def _numbered(call: Part, path: str, output: str, pattern: re.Pattern[str]) -> Iterator[Shown]:
+    rows = pattern.findall(output)
+    if not path or _is_cut(output):
+        rows = [(name, number, text) for name, number, text in rows if (name or path) and not _is_cut(text)]
+    if not rows:
+        return
+    names, numbers, texts = zip(*rows, strict=True)
+    paths = {name: located(call, name or path) for name in set(names)}
+    offsets, start = map(sub, map(int, numbers), count()), 0  # consecutive lines have the same
+    for (name, offset), run in groupby(zip(map(paths.__getitem__, names), offsets, strict=True)):
+        end, opens = start + len(list(run)), pattern is NUMBERED and (start, offset) == (0, 1)
+        whole = opens and len(call.arguments) == 1 and not shell.command(call)
+        yield Shown(name, list(texts[start:end]), start + offset, whole)
+        start = end
 
 
 def stale_after(command: str) -> Iterator[Stale]:

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from functools import lru_cache
 
 from bili_mitm.folding.tool_use import calls
 from bili_mitm.items import Part
@@ -70,10 +71,11 @@ def _unwrapped(call: Part) -> tuple[str, str]:
     return changed_to, text.strip()
 
 
-def steps(command: str) -> list[str]:
+@lru_cache(8)  # one command is asked several questions in a row
+def steps(command: str) -> tuple[str, ...]:
     """The programs that it runs, each with its arguments. A here-document is only data."""
     line = HERE_DOCUMENT.sub(r"\2", command)[:MOST_CHARS]
-    return [step for found in JOINT.findall(line) if (step := PREFIX.sub("", found, count=1).strip())]
+    return tuple(step for found in JOINT.findall(line) if (step := PREFIX.sub("", found, count=1).strip()))
 
 
 def only_looks(command: str) -> bool:

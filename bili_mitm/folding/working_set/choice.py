@@ -11,13 +11,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from bili_mitm import wording
 from bili_mitm.folding.layout import Budget
 from bili_mitm.folding.shape import Shape
 from bili_mitm.folding.tool_use import calls, shell
 from bili_mitm.folding.tool_use.edits import DECLARATION
 from bili_mitm.folding.working_set import files, odds
-from bili_mitm.folding.working_set.evidence import TELLING_LINE, Step, names_in, names_in_line, recent_steps
+from bili_mitm.folding.working_set.evidence import SHORTEST_NAME, TELLING_LINE, Step, names_in, recent_steps
 from bili_mitm.folding.working_set.files import Excerpt
 from bili_mitm.items import Kind, estimate_tokens, message_ref
 from bili_mitm.wording import names
@@ -38,8 +40,7 @@ JOINT = re.compile(r"[./]")
 GAP = "…"
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(Struct, frozen=True):
     """A path or a command, or else some lines of an excerpt."""
 
     step: Step
@@ -66,15 +67,12 @@ class Choice:
             return estimate_tokens(candidate.text) + 1
         chosen = self.lines.get(excerpt, ())
         heading = 0 if excerpt.path in self.paths else HEADING_TOKENS + estimate_tokens(excerpt.path)
-        return (
-            heading
-            + GAP_TOKENS
-            + estimate_tokens("\n".join(excerpt.lines[at] for at in candidate.lines if at not in chosen))
-        )
+        text = "\n".join([excerpt.lines[at] for at in candidate.lines if at not in chosen])
+        return heading + GAP_TOKENS + estimate_tokens(text)
 
     def promise(self, candidate: Candidate) -> float:
         """Its odds for each token. A file's heading is shared by all its lines, so it does not count against one."""
-        gain = candidate.odds + candidate.weight * sum(self.wanted.get(name, 0) for name in candidate.names)
+        gain = candidate.odds + candidate.weight * sum([self.wanted.get(name, 0) for name in candidate.names])
         heading = candidate.excerpt and candidate.excerpt.path not in self.paths
         return gain / (self.tokens(candidate) - (HEADING_TOKENS if heading else 0))
 
@@ -136,7 +134,7 @@ def with_pieces(shown: Iterable[str]) -> set[str]:
 def paths(folded: Sequence[Step], sighted: dict[str, Step]) -> Iterator[Candidate]:
     """Those of source files, and the other files, folders and branches that a call has named."""
     subjects = (shell.command(step.part) or calls.path_of(step.part) for step in folded if step.part.kind is Kind.CALL)
-    named = {name for subject in subjects for name in names_in_line(subject[:COMMAND_CHARS]) if "/" in name}
+    named = {name for subject in subjects for name in names_in(subject[:COMMAND_CHARS]) if "/" in name}
     for name, step in sighted.items():
         if (name in named or SOURCE.fullmatch(name)) and not SPENT.search(name):
             yield Candidate(step, [name], name, is_path=True)
@@ -150,39 +148,41 @@ def commands(folded: Sequence[Step]) -> Iterator[Candidate]:
         if 0 < len(command) <= COMMAND_CHARS and "\n" not in command and not shell.only_looks(command):
             seen[program := shell.program(command)] += 1
             if seen[program] <= SAME_PROGRAM:
-                yield Candidate(step, names_in_line(command), command)
+                yield Candidate(step, names_in(command), command)
 
 
-def runs(excerpt: Excerpt) -> Iterator[range]:
+def runs(lengths: list[int]) -> Iterator[range]:
+    """Given the length of each line without its indentation."""
     start = 0
-    for end, line in enumerate(excerpt.lines, 1):
-        length = end - start
-        if length >= LONGEST_RUN or end == len(excerpt.lines) or (length >= LEAST_RUN and not line.strip()):
-            yield range(start, end)
-            start = end
+    while start < len(lengths):
+        ends = lengths[start + LEAST_RUN - 1 : start + LONGEST_RUN]
+        end = start + LEAST_RUN + ends.index(0) if 0 in ends else min(start + LONGEST_RUN, len(lengths))
+        yield range(start, end)
+        start = end
 
 
 def lines_in(
     excerpt: Excerpt, live: set[int], kept: set[str], focus: odds.Focus, wanted: dict[str, float]
 ) -> Iterator[Candidate]:
     """Runs of lines that an edit may quote, and the single lines that declare a name."""
-    is_edited = focus.edits[files.name_of(excerpt.path)] > 0
-    for run in runs(excerpt):
-        telling = [at for at in run if len(excerpt.lines[at].strip()) >= TELLING_LINE]
-        unseen = [at for at in telling if excerpt.origins[at].step.at not in live and excerpt.lines[at] not in kept]
+    lines, origins, is_edited = excerpt.lines, excerpt.origins, focus.edits[files.name_of(excerpt.path)] > 0
+    lengths = list(map(len, map(str.strip, lines)))
+    for run in runs(lengths):
+        telling = [at for at in run if lengths[at] >= TELLING_LINE]
+        unseen = [at for at in telling if origins[at].step.at not in live and lines[at] not in kept]
         if not unseen:
             continue
-        step, found = excerpt.origins[unseen[0]].step, set[str]()
-        for at in unseen:
-            if held := wanted.keys() & names_in_line(excerpt.lines[at]):
-                if DECLARATION.match(excerpt.lines[at]):
-                    yield Candidate(step, held, excerpt=excerpt, lines=range(at, at + 1), weight=DECLARED)
-                found |= held
-        chance = odds.chance(odds.RUN_WEIGHTS, focus.run_signals(excerpt, run)) * len(unseen) / len(telling)
-        weight = (
-            is_edited or len(found) > 1
-        )  # a whole run is too much for one use of a name in a file that is only read
-        yield Candidate(step, found, excerpt=excerpt, lines=run, odds=chance * RUN_WORTH, weight=weight)
+        step, found = origins[unseen[0]].step, set(names_in("\n".join([lines[at] for at in unseen])))
+        held = wanted.keys() & found
+        for at in unseen if held else ():
+            if DECLARATION.match(lines[at]) and (declared := held.intersection(names_in(lines[at]))):
+                yield Candidate(step, declared, excerpt=excerpt, lines=range(at, at + 1), weight=DECLARED)
+        if others := [lines[at] for at in run if lengths[at] >= SHORTEST_NAME and at not in unseen]:
+            found.update(names_in("\n".join(others)))
+        chance = odds.chance(odds.RUN_WEIGHTS, focus.run_signals(excerpt, run, found)) * len(unseen) / len(telling)
+        # A whole run is too much for one use of a name in a file that is only read.
+        weight = is_edited or len(held) > 1
+        yield Candidate(step, held, excerpt=excerpt, lines=run, odds=chance * RUN_WORTH, weight=weight)
 
 
 def render(shape: Shape, choice: Choice) -> Iterator[str]:

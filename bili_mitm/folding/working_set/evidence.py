@@ -19,12 +19,13 @@ TOKEN = re.compile(r"(?<!\w)(?:(?<![./)\]])[/.])?\w[\w./-]{5,158}\w", re.A)
 SHORTEST_NAME, SHORT_WORD = 7, 200
 WORDS_APART = re.sub(rb"[^\w./)\]-]", b" ", bytes(range(256)))  # a table that blanks all but what TOKEN looks at
 GREP_LINE = re.compile(r"-(?<=[a-z]-)\d+-(?=\s|$)", re.M)  # between a file's name and a line of context
-UNGUESSABLE = re.compile(r"[A-Za-z][_/.\d]|[_/\d][A-Za-z]|[a-z][A-Z]")
+# A letter beside a mark or a digit, or a capital within a word. A pattern that begins with one class is sought faster.
+UNGUESSABLE = re.compile(r"[_/.\dA-Z](?:(?<=[A-Za-z][_/.\d])|(?<=[_/\d])[A-Za-z]|(?<=[a-z][A-Z]))")
 AMENDED = re.compile(r"[Uu]ser modified (?:your proposed|the `)")  # an edit, before accepting it
 CHANGES_FILES = re.compile(r"apply_(?:patch|diff)|(?:insert|append|delete|move|rename)_?(?:file|content)", re.I)
 MOST_ITEMS, MOST_CHARS = 450, 1_200_000  # how far back to look
 TEXT_CHARS = 60_000  # how much of one text is read
-REMEMBERED_CHARS, REMEMBERED_LINES, REMEMBERED_WORDS = 2 * MOST_CHARS, 40_000, 10_000
+REMEMBERED_CHARS, REMEMBERED_WORDS = 2 * MOST_CHARS, 40_000
 TELLING_LINE = 20  # characters: shorter lines recur in any file
 READ = (Kind.CALL, Kind.RESULT, Kind.TEXT, Kind.PROMPT, Kind.REMINDER, Kind.INSTRUCTION)
 
@@ -47,9 +48,8 @@ def _names_in_word(word: bytes) -> tuple[str, ...]:
     return tuple(filter(UNGUESSABLE.search, TOKEN.findall(word.decode())))
 
 
-# TOKEN is slow, and a word is met in its text, in its line, and in other files.
+# TOKEN is slow, and a word is met in its text, in its lines, and in other files.
 _names_in_short_word = lru_cache(REMEMBERED_WORDS)(_names_in_word)
-names_in_line = lru_cache(REMEMBERED_LINES)(names_in)
 
 
 @dataclass(frozen=True)
@@ -107,11 +107,9 @@ def events(part: Part, result: Part | None, output: str) -> Iterator[Event]:
 
 
 def study(history: History, start: int) -> None:
-    """Find the evidence in the newest items now, and the names in each line, while no request waits for them."""
+    """Find the evidence in the newest items now, so that the next fold need not."""
     for step in recent_steps(history, start):
-        for event in step.evidence.events:
-            for line in event.lines if isinstance(event, Shown) else ():
-                names_in_line(line)
+        evidence_in(step.part, step.result)
 
 
 def recent_steps(history: History, start: int = 0) -> list[Step]:

@@ -8,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from bili_mitm.folding.tool_use.edits import DECLARATION, Edit
 from bili_mitm.folding.tool_use.readings import LINE_CHARS, Shown
@@ -60,16 +61,19 @@ def current(steps: Iterable[Step]) -> list[Excerpt]:
     known: defaultdict[str, list[Excerpt]] = defaultdict(list)  # by the file's name
     for step in steps:
         for event in step.evidence.events:
-            for name in [name_of(event.path)] if event.path else list(known):
-                paths = {e.path for e in known[name]}
-                paths = {path for path in paths if not event.path or may_be_one(path, event.path)}
-                same, others = ([e for e in known[name] if (e.path in paths) == side] for side in (True, False))
-                known[name] = [*others, *after(same, event, step)]
-                if len(known[name]) > MOST_EXCERPTS:
-                    known[name] = sorted(known[name], key=lambda e: (e.origins[-1].written, len(e.lines)))[
-                        -MOST_EXCERPTS:
-                    ]
+            for name in [name_of(event.path)] if event.path else list(filter(known.get, known)):
+                known[name] = updated(known[name], event, step)
     return [excerpt for excerpts in known.values() for excerpt in excerpts]
+
+
+def updated(excerpts: list[Excerpt], event: Event, step: Step) -> list[Excerpt]:
+    """Those of the files of one name, after an event that may concern some of them."""
+    apart = {path for path in {e.path for e in excerpts} if event.path and not may_be_one(path, event.path)}
+    others, same = [e for e in excerpts if e.path in apart], [e for e in excerpts if e.path not in apart]
+    excerpts = [*others, *after(same, event, step)]
+    if len(excerpts) > MOST_EXCERPTS:
+        return sorted(excerpts, key=lambda e: (e.origins[-1].written, len(e.lines)))[-MOST_EXCERPTS:]
+    return excerpts
 
 
 def after(excerpts: list[Excerpt], event: Event, step: Step) -> Iterable[Excerpt]:
@@ -92,7 +96,7 @@ def unwritten(excerpts: list[Excerpt]) -> Iterator[Excerpt]:
 
 
 def read(excerpts: list[Excerpt], shown: Shown, step: Step) -> Iterator[Excerpt]:
-    place = Place.of(shown.lines, shown.first)
+    place = Place(shown.lines, shown.first)
     for excerpt in () if shown.whole else excerpts:
         if (start := place.held_by(excerpt)) is not None:  # a search must not break up what is known
             for at in range(start, start + len(shown.lines)):
@@ -109,12 +113,12 @@ class Place:
     """Some lines of a file. Their place in an excerpt is found by their text and by their numbers."""
 
     lines: list[str]
-    first: int | None
-    telling: dict[str, int]  # each with its index
+    first: int | None = None
 
-    @classmethod
-    def of(cls, lines: list[str], first: int | None = None) -> Self:
-        return cls(lines, first, {line: at for at, line in enumerate(lines) if len(line.strip()) >= TELLING_LINE})
+    @cached_property
+    def telling(self) -> dict[str, int]:
+        """Each with its index."""
+        return {line: at for at, line in enumerate(self.lines) if len(line.strip()) >= TELLING_LINE}
 
     def starts_in(self, excerpt: Excerpt) -> set[int]:
         if self.telling.keys().isdisjoint(excerpt.lines):
@@ -136,7 +140,7 @@ class Place:
         spans = [range(start, start + count) for start in starts]
         if len(spans) > FEW_LINES:
             spans = [range(min(starts), max(starts) + count)]
-        return excerpt.runs(lambda at: not any(at in span for span in spans))
+        return excerpt.runs(set(range(length)).difference(*spans).__contains__)
 
 
 def edited(excerpts: list[Excerpt], edit: Edit, step: Step) -> Iterator[Excerpt]:
@@ -144,7 +148,7 @@ def edited(excerpts: list[Excerpt], edit: Edit, step: Step) -> Iterator[Excerpt]
         return
     new = edit.new.split("\n")
     origin = Origin(step, True)
-    old, placed = Place.of((edit.old or "").split("\n")), False
+    old, placed = Place((edit.old or "").split("\n")), False
     for excerpt in excerpts if edit.old is not None else ():
         count = "\n".join(excerpt.lines).count(edit.old or "\0")
         # With several matches, or a path that may be another file's, it is not known which lines have changed.

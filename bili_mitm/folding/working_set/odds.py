@@ -12,7 +12,7 @@ from math import exp, log, log1p, sqrt, sumprod
 from typing import NamedTuple
 
 from bili_mitm.folding.tool_use.edits import Edit
-from bili_mitm.folding.working_set.evidence import Step, names_in_line
+from bili_mitm.folding.working_set.evidence import Step
 from bili_mitm.folding.working_set.files import Excerpt, name_of
 from bili_mitm.items import Kind
 from bili_mitm.wording import names
@@ -98,14 +98,14 @@ class Focus:
             for name in {name_of(event.path) for event in step.evidence.events if isinstance(event, Edit)}:
                 self.edits[name] += exp(-step.age / FILE_MEMORY)
 
-    def run_signals(self, excerpt: Excerpt, run: range) -> RunSignals:
-        origins, file = excerpt.origins[run.start : run.stop], name_of(excerpt.path)
-        found = {name for at in run for name in names_in_line(excerpt.lines[at])}
+    def run_signals(self, excerpt: Excerpt, run: range, found: set[str]) -> RunSignals:
+        """`found` holds the names in the run."""
+        steps, written = zip(*excerpt.origins[run.start : run.stop], strict=True)
         return RunSignals(
             constant=1,
-            written=sqrt(sum(origin.written for origin in origins) / len(run)),
-            age=log(min(origin.step.age for origin in origins)),
-            edits=log1p(self.edits[file]),
+            written=sqrt(sum(written) / len(run)),
+            age=log(min([step.age for step in steps])),
+            edits=log1p(self.edits[name_of(excerpt.path)]),
             shared=len(found & self.names) / (len(found) + 2),
             names=log1p(len(found)),
             opens_file=bool(excerpt.first and excerpt.first + run.start < 2 * len(run)),
