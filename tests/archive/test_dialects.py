@@ -120,6 +120,18 @@ def test_tenants_that_share_connections_see_only_their_own_rows(database_url):
         assert list(threads.map(work, names)) == [30] * len(names)
 
 
+def test_tenants_that_take_turns_keep_their_plans(database_url):
+    tenants = [Archive(Schema(database_url, f"token-{number}"), urgent=True) for number in range(12)]
+    for _ in range(10):
+        for archive in tenants:
+            archive.heads.of(1)
+
+    kept = "SELECT generic_plans + custom_plans FROM pg_prepared_statements WHERE strpos(statement, ?) > 0"
+    for archive in tenants:
+        [(uses,)] = archive.database.rows(kept, (f" {archive.location.name} */ \nSELECT branches.id",))
+        assert uses == 8  # a statement is prepared at its third use
+
+
 @pytest.mark.parametrize("scheme", ["postgresql", "postgres", "postgresql+psycopg"])
 def test_the_usual_spellings_of_the_url_are_read(monkeypatch, scheme):
     monkeypatch.setenv("BILI_DATABASE_URL", f" {scheme}://bili:hunter2@db/bili\r\n")

@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from functools import partial
 from typing import Any
 
 import psycopg
@@ -30,7 +29,7 @@ from bili_mitm.errors import ArchiveError, ArchiveUnavailable, cause
 from bili_mitm.location import Schema
 
 log = logging.getLogger(__name__)
-GRACE_SECONDS = 1  # for the server to say that a lock was not had in time
+LOCK_REFUSAL_SECONDS = 1  # for the server to say that a lock was not had in time
 BRIEF_LOCK_WAIT = "SET LOCAL lock_timeout = '5ms'; "
 # A step of `writes`, and what changes with the format and the denylist.
 ONCE_LOCKED = """
@@ -54,7 +53,7 @@ class PostgresDatabase(Database):
         super().__init__(f"{self.pool.name} (schema {location.name})")
         self.shared = True
         wait = max(wait, WAIT_SECONDS)
-        self._use = Use(location.name, wait, wait + GRACE_SECONDS if urgent else PATIENT_SECONDS, urgent)
+        self._use = Use(location.name, wait, wait + LOCK_REFUSAL_SECONDS if urgent else PATIENT_SECONDS, urgent)
         self._session: Session | None = None  # while it is kept for more than one statement
         self._lock = f"pg_advisory_xact_lock({self.lock_key('writing')})"
         self._own_steps = 0  # of `writes`
@@ -145,7 +144,7 @@ class PostgresDatabase(Database):
         return self.call(lambda session: session.connection.execute(statement, parameters))
 
     def rows(self, statement: str, parameters: Any = ()) -> list[Any]:
-        return self.call(partial(_fetch, *translated(statement, parameters)))
+        return self.call(lambda session: session.rows(*translated(statement, parameters)))
 
     def together(self, *changes: tuple[str, Sequence[Any]]) -> list[Any]:
         *others, last = (statement for statement, _ in changes)
@@ -237,11 +236,11 @@ class PostgresDatabase(Database):
                 yield self.rows(begin)
                 if session.driver.pgconn.transaction_status == TransactionStatus.INERROR:  # COMMIT would not say so
                     raise ArchiveError(f"a statement failed, so the archive {self.name} is as it was")
-                self._call_on(session, partial(_fetch, DURABLY * self._is_durable + commit, None))
+                self._call_on(session, lambda session: session.rows(DURABLY * self._is_durable + commit))
             except BaseException:
                 if not session.is_lost:
                     with suppress(DBAPIError, ArchiveError):
-                        self._call_on(session, partial(_fetch, "ROLLBACK", None))
+                        self._call_on(session, lambda session: session.rows("ROLLBACK"))
                 raise
 
     def close(self) -> None:
@@ -263,10 +262,3 @@ def _migrate_in_background(location: Schema) -> None:
     if location not in _migrating:
         _migrating.add(location)
         threading.Thread(target=migrate, name="migration", daemon=True).start()
-
-
-def _fetch(statement: str, values: Any, session: Session) -> list[Any]:
-    cursor = session.cursor.execute(statement, values, binary=values is not None)
-    while cursor.nextset():  # of several statements, the last one answers
-        pass
-    return cursor.fetchall() if cursor.rownumber is not None else []

@@ -1,6 +1,7 @@
 """The few connections to PostgreSQL that all of a process's tenants share, and whether the server is answering.
 
-A connection is lent for one statement or transaction.
+A connection is lent for one statement or transaction. Planning a statement costs the server more than running it, and
+each connection keeps plans of its own. So a tenant's requests go to the same slot of the pool whenever that is free.
 """
 
 import re
@@ -9,6 +10,7 @@ import time
 from contextlib import suppress
 from functools import cache
 from math import inf
+from zlib import crc32
 
 import psycopg
 from psycopg.pq import TransactionStatus
@@ -24,7 +26,7 @@ LOOK_SECONDS = 0.1  # how often a wait for a connection asks whether to give up
 RESTART_SECONDS = 3  # for so long after the server's last sign of life, work for a request waits for its return
 SECOND_LOOK_SECONDS = 0.3  # and at least so long, since one lost connection may say nothing of the server
 CROWDED_SECONDS = 5  # after the server has refused one more connection, the pool makes do with those that it has
-LIFETIME_SECONDS = 600  # a server process keeps in memory a description of every table that it has used
+LIFETIME_SECONDS = 1800  # a server process keeps in memory a description of every table that it has used
 # A refusal to connect comes with no SQLSTATE. These are the ones that waiting will not mend.
 MISCONFIGURED = re.compile(
     "authentication failed|no password supplied|does not exist|pg_hba.conf|permission denied|not permitted to log in"
@@ -37,8 +39,8 @@ class Pool:
         self.name = self._server.name
         self.generation = 0  # rises with each lost connection, since the server may have lost commits too
         self.failure = ""  # why the server is taken to be down, until it answers again
-        self._idle: list[Session] = []
-        self._lent = 0  # the connections that are in use, or being opened
+        self._idle: dict[int, Session] = {}  # by slot
+        self._lent: set[int] = set()  # the slots whose connection is in use, or being opened
         self._hopeful_until = self._crowded_until = 0.0
         self._changed = threading.Condition()
 
@@ -70,17 +72,17 @@ class Pool:
             self.check()
             if not self._changed.wait_for(self._can_lend, LOOK_SECONDS):
                 return None
-            self._lent += 1
-            session, generation = self._idle_session(use), self.generation
+            self._lent.add(slot := self._slot_for(use))
+            session, generation = self._idle_session(slot), self.generation
         began = time.monotonic()
         try:
-            session = session or self._server.session(generation)
+            session = session or self._server.session(slot, generation)
             if session.use != use:
                 session.set_up(use)
         except BaseException as error:
             if session:
                 session.close()
-            self._release(None)
+            self._release(slot, None)
             if not (use.urgent and isinstance(error, ConfigError)):  # a proxy outlasts that as any other outage
                 if not isinstance(error, psycopg.Error | DBAPIError):
                     raise
@@ -94,8 +96,18 @@ class Pool:
         return session
 
     def _can_lend(self) -> bool:
-        is_crowded = self._lent and not self._idle and time.monotonic() < self._crowded_until
-        return not (self.failure or is_crowded) and self._lent < SIZE
+        must_wait = self._lent and not self._idle and self._is_crowded
+        return not (self.failure or must_wait) and len(self._lent) < SIZE
+
+    @property
+    def _is_crowded(self) -> bool:
+        return time.monotonic() < self._crowded_until
+
+    def _slot_for(self, use: Use) -> int:
+        own = crc32(use.schema.encode()) % SIZE
+        if own in self._idle or (use.urgent and own not in self._lent and not self._is_crowded):
+            return own
+        return min(self._idle or set(range(SIZE)) - self._lent)
 
     def _makes_do(self, asked: float) -> bool:
         """Whether to go on with the connections that are open, as a server that is out of them still serves those."""
@@ -105,13 +117,13 @@ class Pool:
                 self._crowded_until = time.monotonic() + CROWDED_SECONDS
             return makes_do
 
-    def _idle_session(self, use: Use) -> Session | None:
-        """One that was last used alike, if there is one: the server plans each statement anew for another schema."""
-        while self._idle:
-            session = next((idle for idle in reversed(self._idle) if idle.use == use), self._idle[0])
-            self._idle.remove(session)
-            if session.generation == self.generation and session.was_ended:
-                self.generation += 1
+    def _idle_session(self, slot: int) -> Session | None:
+        """A new connection would not show that the server has restarted, so the idle ones are asked first."""
+        session = self._idle.pop(slot, None)
+        witnesses = [session] if session else self._idle.values()
+        if any(idle.generation == self.generation and idle.was_ended for idle in witnesses):
+            self.generation += 1
+        if session:
             if session.generation == self.generation and time.monotonic() < session.opened + LIFETIME_SECONDS:
                 return session
             session.close()
@@ -120,19 +132,19 @@ class Pool:
     def give_back(self, session: Session) -> None:
         if not (is_sound := session.driver.pgconn.transaction_status == TransactionStatus.IDLE):
             session.close()
-        self._release(session if is_sound else None)
+        self._release(session.slot, session if is_sound else None)
 
-    def _release(self, session: Session | None) -> None:
+    def _release(self, slot: int, session: Session | None) -> None:
         with self._changed:
-            self._lent -= 1
+            self._lent.remove(slot)
             if session:
-                self._idle.append(session)
+                self._idle[slot] = session
             self._changed.notify()
 
     def close(self) -> None:
         with self._changed:
             while self._idle:
-                self._idle.pop().close()
+                self._idle.popitem()[1].close()
 
     def lose(self, error: BaseException, generation: int, asked: float) -> ArchiveUnavailable:
         """Take the server to be down, until a probe in the background gets through. Returns the error to raise.

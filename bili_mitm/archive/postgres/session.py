@@ -19,8 +19,9 @@ from bili_mitm.archive.postgres.statements import ADAPTERS
 from bili_mitm.errors import ConfigError
 
 CONNECT_SECONDS = 2
-GRACE_SECONDS = 0.5  # for the server to say that it has given up a statement
+CANCEL_SECONDS = 0.5  # for the server to say that it has given up a statement
 IDLE_SECONDS = 15  # in a transaction, after which the server takes the lock back from a proxy that is stuck
+KEPT_PLANS = 800  # on each connection. A tenant at work uses about 20.
 DEFAULTS = {"connect_timeout": CONNECT_SECONDS, "keepalives_idle": 30, "application_name": "bili"}
 # The statements are simple, and a plan made while a table was small is kept while it grows.
 # At a stricter isolation, a writer would see the archive as it was before its wait for the lock.
@@ -45,11 +46,11 @@ class Use(NamedTuple):
         off_if_urgent = "off" if self.urgent else "DEFAULT"
         values = {
             "lock_timeout": max(1, int(self.lock_seconds * 1000)),
-            # As with SQLite, a crash of the database may cost the last commits. The client's history brings them again.
+            # A request does not wait for the disk before it is sent on. The transaction of its reply does.
             "synchronous_commit": off_if_urgent,
             "idle_in_transaction_session_timeout": IDLE_SECONDS * 1000 if self.urgent else "DEFAULT",
             # One heavy statement must not pass for a server that has stopped answering.
-            "statement_timeout": int((self.answer_seconds - GRACE_SECONDS) * 1000) if self.answer_seconds else 0,
+            "statement_timeout": int((self.answer_seconds - CANCEL_SECONDS) * 1000) if self.answer_seconds else 0,
             # These read a whole index. A request's statements join a few rows, and keep their plans as tables grow.
             "enable_hashjoin": off_if_urgent,
             "enable_mergejoin": off_if_urgent,
@@ -69,8 +70,8 @@ class TimedConnection(psycopg.Connection[Any]):
 class Session:
     """A connection, both as SQLAlchemy's and as the driver's."""
 
-    def __init__(self, connection: Connection, generation: int) -> None:
-        self.connection, self.generation, self.opened = connection, generation, time.monotonic()
+    def __init__(self, connection: Connection, slot: int, generation: int) -> None:
+        self.connection, self.slot, self.generation, self.opened = connection, slot, generation, time.monotonic()
         self.driver: TimedConnection = connection.connection.driver_connection  # type: ignore[assignment]
         self.cursor = psycopg.RawCursor(self.driver)
         self.use: Use | None = None
@@ -84,6 +85,14 @@ class Session:
         self.use, self.driver.answer_seconds = None, use.answer_seconds
         self.cursor.execute(settings, prepare=False)
         self.use = use
+
+    def rows(self, statement: str, values: Any = None) -> list[Any]:
+        """The server discards a plan that is used under another schema, so a comment gives each schema its own."""
+        assert self.use
+        cursor = self.cursor.execute(f"/* {self.use.schema} */ {statement}", values, binary=values is not None)
+        while cursor.nextset():  # of several statements, the last one answers
+            pass
+        return cursor.fetchall() if cursor.rownumber is not None else []
 
     @property
     def is_lost(self) -> bool:
@@ -122,12 +131,12 @@ class Server:
             use_native_hstore=False,
         )
 
-    def session(self, generation: int) -> Session:
-        return Session(self._engine.connect(), generation)
+    def session(self, slot: int, generation: int) -> Session:
+        return Session(self._engine.connect(), slot, generation)
 
     def connect(self) -> TimedConnection:
         driver = TimedConnection.connect(autocommit=True, context=ADAPTERS, prepare_threshold=2, **self._options)
-        driver.prepared_max = 400
+        driver.prepared_max = KEPT_PLANS
         # Behind a pooler, the next statement could run in a session that is set to another tenant's schema.
         if driver.execute(f"SELECT pg_backend_pid(); {SETUP}").fetchone() != (driver.info.backend_pid,):
             driver.close()

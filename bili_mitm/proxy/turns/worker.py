@@ -28,7 +28,7 @@ NEIGHBOUR_SECONDS = 2  # for so long after other work, more of it is expected
 MOST_INTERRUPTED = 4  # long jobs, each within the one before
 # All tenants share so many. More would only fight over the interpreter, while they hold connections and locks.
 THREADS = 4
-TURN_SECONDS = 0.05  # for which a tenant keeps its thread, since a connection plans anew for each change of schema
+TURN_SECONDS = 0.05  # for which a tenant keeps its thread
 _threads, _wait_for_thread = ThreadPoolExecutor(THREADS, thread_name_prefix="engine"), Patience(threads=THREADS)
 
 
