@@ -108,7 +108,7 @@ class Database(ABC):
 
     @abstractmethod
     def make_durable(self) -> None:
-        """Have the open transaction outlast a crash of the server, as the client's history cannot bring it again."""
+        """Have the open transaction outlast a crash of the server, and with it all earlier ones."""
 
     @abstractmethod
     def check(self) -> None:

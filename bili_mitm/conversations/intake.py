@@ -81,6 +81,7 @@ class Intake:
                 echo = self._settle_replies(branch)
             else:
                 with self.branches.writing(parent):
+                    archive.database.make_durable()  # or after a crash, another branch could get its id
                     moment = archive.store.now()
                     echoed, echo = self._return_echo(parent) if parent else [], None
                     branch = self._branch_off(echoed, agent, project, moment)

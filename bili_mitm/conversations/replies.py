@@ -43,6 +43,7 @@ def store_reply(
     Of a summary for the client's compaction only the end is kept, as the whole comes back in the next history.
     """
     archive, output = branches.archive, [(raw, wire.item(raw)) for raw in items]
+    archive.database.make_durable()  # and with it the request: if the conversation ends here, nothing brings them again
     if purpose in (Purpose.COMPACTION, Purpose.TRANSCRIPT):
         if complete:
             _store_handoff(archive, branch, purpose, [item for _, item in output])

@@ -116,12 +116,8 @@ class Runner:
                 with self.branches.writing(branch):
                     self._store_rounds(branch, command)
                     self.branches.archive.database.make_durable()
-            case events.StoreReply(items, hidden, complete):
-                wire, request = self.turn.snapshot.wire, self.turn.snapshot.request
-                length = len(request.items)
-                with self.branches.archive.writing():
-                    store_reply(self.branches, wire, branch, length, request.purpose, items, hidden, complete=complete)
-                    self._store_lesson(branch)
+            case events.StoreReply():
+                self._store_reply(branch, command)
             case events.Learn(changes, accepted):
                 self._lesson.calibration |= changes
                 self._lesson.state |= {"accepted": accepted.layout} if accepted else {}
@@ -133,6 +129,15 @@ class Runner:
             case events.WithdrawOrder(order, outcome):
                 self.branches.archive.views.withdraw_order(order, outcome)
         return Done()
+
+    def _store_reply(self, branch: Branch, command: events.StoreReply) -> None:
+        snapshot, archive = self.turn.snapshot, self.branches.archive
+        length, reply = len(snapshot.request.items), (snapshot.request.purpose, command.items, command.hidden)
+        with archive.writing():
+            store_reply(self.branches, snapshot.wire, branch, length, *reply, complete=command.complete)
+            self._store_lesson(branch)
+        if archive.database.shared and archive.database.moved():  # a crash may have lost the request that it follows
+            self.met_outage |= not archive.replies.after(branch.id, length)
 
     def _store_rounds(self, branch: Branch, command: events.StoreRounds) -> None:
         wire, archive = self.turn.snapshot.wire, self.branches.archive

@@ -293,8 +293,37 @@ def test_a_proxy_starts_while_the_database_is_down(site, strict, tmp_path):
     assert archived(site.url, scene.client)[1:] == (1, 2)
 
 
+@pytest.fixture
+def lagging_url(postgres_server):
+    """Of a database that loses, in a crash, each commit which was not waited for."""
+    postgres_server.ask("ALTER SYSTEM SET wal_writer_delay = '10s'")
+    postgres_server.ask("SELECT pg_reload_conf()")
+    return postgres_server.new_database()
+
+
 @slow
-def test_a_restart_or_a_crash_is_waited_out_and_loses_no_entry(postgres_server, strict, tmp_path):
+def test_a_crash_during_or_after_the_last_reply_loses_nothing(postgres_server, lagging_url, strict, tmp_path):
+    def crashing(_):
+        postgres_server.restart(crash=True)
+        return Reply("Last words.")
+
+    with Gateway(tmp_path, lagging_url, restart=30) as bili:
+        scene = Scene(bili, strict, Anthropic)
+        scene.ask("Begin.", read("a.txt"), crashing)
+        eventually(lambda: archived(lagging_url, scene.client)[0].endswith("Last words."))
+        text, *counts = archived(lagging_url, scene.client)
+        assert fact("a.txt") in text and counts == [1, 2]
+
+        scene.ask("One more thing.", Reply("The very last."))
+        bili.proxy.process.kill()
+        postgres_server.restart(crash=True)
+
+    text, *counts = archived(lagging_url, scene.client)
+    assert "One more thing." in text and text.endswith("The very last.") and counts == [1, 3]
+
+
+@slow
+def test_a_restart_or_a_crash_is_waited_out_and_loses_no_entry(postgres_server, lagging_url, strict, tmp_path):
     def restarting(*, crash):
         def reply(_):
             postgres_server.stop(crash=crash)
@@ -303,9 +332,7 @@ def test_a_restart_or_a_crash_is_waited_out_and_loses_no_entry(postgres_server, 
 
         return reply
 
-    postgres_server.ask("ALTER SYSTEM SET wal_writer_delay = '10s'")  # so that a crash does lose commits
-    postgres_server.ask("SELECT pg_reload_conf()")
-    url, restarts = postgres_server.new_database(), []
+    url, restarts = lagging_url, []
     with Gateway(tmp_path, url, restart=30) as bili, ThreadPoolExecutor() as threads:
         scene = Scene(bili, strict, Anthropic)
         scene.ask("Begin.", read("first.txt"))
