@@ -6,6 +6,7 @@ pytest.register_assert_rewrite("tests.clients", "tests.scene")
 
 from bili_mitm.simulator import Simulator  # noqa: E402
 from tests import clients, postgres  # noqa: E402
+from tests.proxy.transport.servers import Company  # noqa: E402
 from tests.scene import WINDOW, Bili, Scene, Script  # noqa: E402
 
 
@@ -58,6 +59,11 @@ def postgres_server(postgres_installed):
     """One of the test's own, to stop, restart or freeze."""
     with postgres.Server() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def company(tmp_path_factory):
+    return Company(tmp_path_factory.mktemp("company"))
 
 
 @pytest.fixture(scope="session")

@@ -91,6 +91,12 @@ class Scene:
         client.after_reply = self._settle
         return client
 
+    def launch(self):
+        """Make the client a launch of this process, which has its own list of problems. Returns its id."""
+        launch = self.bili.proxy.launch()
+        self.client.base = self.client.base.replace("/bili/", f"/bili/~{launch}/")
+        return launch
+
     def _settle(self):
         if self.settles and isinstance(self.bili, Bili):
             self.bili.settle(digests=self.awaits_digests)

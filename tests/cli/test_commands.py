@@ -75,8 +75,7 @@ def test_the_archive_can_be_listed_and_searched_after_the_proxy_has_stopped(scen
 
 
 def test_a_launch_ends_with_the_figures_that_stats_gives(scene):
-    launch = scene.bili.proxy.launch()
-    scene.client = Anthropic(f"{scene.bili.proxy.url}/bili/~{launch}/{scene.simulator.url}")
+    launch = scene.launch()
     scene.bury(files=24)
 
     tally, total = scene.bili.proxy.finish(launch), json.loads(scene.bili.command("stats", "--json").stdout)["total"]

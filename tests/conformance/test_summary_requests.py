@@ -13,8 +13,7 @@ DIGEST = "The herons are fed, and the otters are next."
 def test_the_client_goes_on_meanwhile_and_a_digest_that_comes_after_it_has_left_is_used(scene):
     asked, release, scene.awaits_digests = Event(), Event(), False
     scene.simulator.summariser = lambda _: asked.set() or Reply(DIGEST, delay=release)
-    launch = scene.bili.proxy.launch()
-    base, scene.client.base = scene.client.base, scene.client.base.replace("/bili/", f"/bili/~{launch}/")
+    base, launch = scene.client.base, scene.launch()
     own = scene.bili.stats()["spending"]["total"]["of_which_bilis_own"]["requests"]
 
     assert scene.ask("Read on.", *(read(f"file{number}.txt", 3000) for number in range(12))) == "Done."

@@ -18,10 +18,8 @@ def bili(tmp_path_factory):
 
 @pytest.fixture
 def scene(bili, strict):
-    """Its client is a launch, which has its own list of problems."""
     scene = Scene(bili, strict, Anthropic)
-    launch = bili.proxy.launch()
-    scene.client.base = scene.client.base.replace("/bili/", f"/bili/~{launch}/")
+    launch = scene.launch()
     scene.told = lambda: " ".join(bili.proxy.finish(launch)["problems"])
     yield scene
     # The provider may refuse thinking that is bound to another view, or that ends a reply. bili then leaves it out.

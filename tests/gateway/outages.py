@@ -1,7 +1,5 @@
 """Proxies whose database a test can take away, and what has reached their archive."""
 
-from pathlib import Path
-
 from bili_mitm.accounting.bills import Kind
 from bili_mitm.archive import Archive
 from bili_mitm.location import Schema
@@ -22,8 +20,7 @@ class Gateway(Bili):
     """It waits so many seconds for its database to restart. `changes` is code that sets other constants."""
 
     def __init__(self, folder, url, restart=0.1, changes=""):
-        settling = str(Path(__file__).parents[1] / "settling.py")
-        self._program = PROGRAM.format(restart=restart, changes=changes, settling=settling)
+        self._program = PROGRAM.format(restart=restart, changes=changes, settling=str(self.program))
         gateway = {"trustLoopback": True, "allowedHosts": ["127.0.0.1"]}
         super().__init__(folder, {"BILI_DATABASE_URL": url}, gateway)
 

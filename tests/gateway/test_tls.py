@@ -19,7 +19,7 @@ from bili_mitm.errors import BiliError
 from bili_mitm.proxy.serving.certificate import KeyPair
 from tests.gateway.service import Service
 from tests.proxy.transport.running import read_head, scratch_environment
-from tests.proxy.transport.servers import Company, Origin
+from tests.proxy.transport.servers import Origin
 from tests.scene import command
 
 ROOT = trustme.CA()
@@ -54,11 +54,6 @@ def connect(service):
 def is_served(connection):
     connection.sendall(b"HEAD /__bili/ready HTTP/1.1\r\nHost: gateway.test\r\n\r\n")
     return read_head(connection).startswith("HTTP/1.1 200")
-
-
-@pytest.fixture(scope="module")
-def company(tmp_path_factory):
-    return Company(tmp_path_factory.mktemp("company"))
 
 
 @pytest.fixture(scope="module")

@@ -32,8 +32,7 @@ def bili(tmp_path_factory):
 def scene(bili, strict):
     """Its client is a launch of this process, which is the parent of every command that a test runs."""
     scene = Scene(bili, strict, Anthropic)
-    launch = bili.proxy.launch()
-    scene.client = Anthropic(f"{bili.proxy.url}/bili/~{launch}/{strict.url}")
+    launch = scene.launch()
     yield scene
     bili.proxy.finish(launch)
 

@@ -7,11 +7,6 @@ from tests.proxy.transport.servers import Company, CompanyProxy, Origin
 
 
 @pytest.fixture(scope="session")
-def company(tmp_path_factory):
-    return Company(tmp_path_factory.mktemp("company"))
-
-
-@pytest.fixture(scope="session")
 def rival(tmp_path_factory):
     """A second CA, which the proxy trusts only for a launch that names it."""
     return Company(tmp_path_factory.mktemp("rival"))
