@@ -80,7 +80,7 @@ async def _serve(
             if background:
                 watching = idle.watch(proxy, idle.idle_seconds(), signals.stop_at_once)
                 stack.callback(asyncio.create_task(watching).cancel)
-        await proxy.open_port(listener)
+        proxy.open_port(listener)
         record = records.publish(
             host=setup.own.host,
             port=setup.own.port,

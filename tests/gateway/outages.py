@@ -37,7 +37,7 @@ class Gateway(Bili):
 
 def archived(url, client, tenant=""):
     """Of a client's one conversation: its texts, its number of branches, and of requests in the ledger."""
-    with Archive(Schema(url, tenant)) as archive:
+    with Archive(Schema(url, tenant)) as archive, archive.database.reading():
         if not (branches := archive.store.of_session(client.headers["x-acp-session"])):
             return "", 0, 0
         [conversation] = set(archive.store.owners(branches).values())

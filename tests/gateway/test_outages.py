@@ -311,8 +311,9 @@ def test_a_crash_during_or_after_the_last_reply_loses_nothing(postgres_server, l
         scene = Scene(bili, strict, Anthropic)
         scene.ask("Begin.", read("a.txt"), crashing)
         eventually(lambda: archived(lagging_url, scene.client)[0].endswith("Last words."))
-        text, *counts = archived(lagging_url, scene.client)
-        assert fact("a.txt") in text and counts == [1, 2]
+        eventually(lambda: archived(lagging_url, scene.client)[1:] == (1, 2))
+        bili.await_recovery()
+        assert fact("a.txt") in archived(lagging_url, scene.client)[0]
 
         scene.ask("One more thing.", Reply("The very last."))
         bili.proxy.process.kill()

@@ -27,6 +27,7 @@ from bili_mitm.proxy.launches import Launches
 from bili_mitm.proxy.relay import KEEP_ALIVE_SECONDS
 from bili_mitm.proxy.serving.certificate import Certificate
 from bili_mitm.proxy.serving.figures import HOLDERS, Figures, Meter, Sums, summed
+from bili_mitm.proxy.serving.port import Port
 from bili_mitm.proxy.serving.routes import Routes
 from bili_mitm.proxy.serving.setup import Setup
 from bili_mitm.proxy.serving.traffic import Traffic
@@ -50,7 +51,8 @@ class Instance:
         self.launches = Launches(setup.config, Network.from_environment(os.environ), setup.own)
         self._connections = Proxyserver()  # type: ignore[no-untyped-call]
         self.traffic, self._meter = Traffic(self._connections), Meter()
-        self._port: asyncio.Server | None = None
+        self._port: Port | None = None
+        self._opening: set[asyncio.Task[object]] = set()  # connections
         self._heartbeat: Mirror[int, int] | None = None
 
     @asynccontextmanager
@@ -106,17 +108,20 @@ class Instance:
                 await self._heartbeat.refresh()
                 await asyncio.sleep(HEARTBEAT_SECONDS)
 
-    async def open_port(self, listener: socket.socket) -> None:
-        loop = asyncio.get_running_loop()
-        self._port = await loop.create_server(self.protocol, sock=listener, backlog=socket.SOMAXCONN)
+    def open_port(self, listener: socket.socket) -> None:
+        self._port = Port(listener, lambda client: self.take(client.detach()))
 
     def close_port(self) -> None:
         if self._port:
             self._port.close()
 
-    def protocol(self) -> asyncio.Protocol:
-        """For one connection from a client."""
-        return asyncio.StreamReaderProtocol(GreedyReader(), self._accept)
+    def take(self, descriptor: int) -> bool:
+        """Serve a connection that has been accepted."""
+        loop, client = asyncio.get_running_loop(), socket.socket(fileno=descriptor)
+        protocol = asyncio.StreamReaderProtocol(GreedyReader(), self._accept)
+        self._opening.add(task := loop.create_task(loop.connect_accepted_socket(lambda: protocol, client)))
+        task.add_done_callback(self._opening.discard)
+        return True
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if writer.get_extra_info("peername") is None:  # reset already, as a balancer's check of the port is
@@ -143,6 +148,7 @@ class Instance:
 
     async def finish(self) -> None:
         """Returns once every reply has left, every connection is closed, and the archive has all that it is owed."""
+        await asyncio.gather(*self._opening, return_exceptions=True)
         while self.traffic.close_idle():
             await asyncio.sleep(POLL_SECONDS)
         settling = asyncio.create_task(self.services.settle())

@@ -24,6 +24,7 @@ from bili_mitm.proxy import logs
 from bili_mitm.proxy.access.limits import Exceeded, Limits
 from bili_mitm.proxy.serving.channel import Channel
 from bili_mitm.proxy.serving.figures import HOLDERS, Figures, summed
+from bili_mitm.proxy.serving.port import Port
 from bili_mitm.proxy.serving.setup import Setup
 
 logger = logging.getLogger(__name__)
@@ -34,7 +35,6 @@ ANSWER_SECONDS = 2  # after which a worker's last figures stand in
 REFRESH_SECONDS = 5  # so that a worker which is killed takes few of its counts along
 EXIT_SECONDS = 8  # `bili stop` kills the parent after ten
 SAME_SIGNAL_SECONDS = 0.2  # a service manager may signal the workers just before their parent
-RETRY_SECONDS = 0.01
 
 
 class Worker:
@@ -77,7 +77,7 @@ class Pool:
         self._started = asyncio.get_running_loop().create_future()
         self._ending = asyncio.Event()
         self._is_draining = False
-        self._accepting: asyncio.Task[None] | None = None
+        self._port: Port | None = None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -190,23 +190,8 @@ class Pool:
         worker.slots[tenant] -= 1
         self._limits.leave(tenant)
 
-    async def open_port(self, listener: socket.socket) -> None:
-        listener.setblocking(False)
-        listener.listen(socket.SOMAXCONN)
-        self._accepting = asyncio.create_task(self._accept(listener))
-
-    async def _accept(self, listener: socket.socket) -> None:
-        """While no worker can take a connection, the others wait in the port's queue."""
-        with listener:
-            while True:
-                try:
-                    client, _ = await asyncio.get_running_loop().sock_accept(listener)
-                except OSError:  # the client has gone already, or the system is out of descriptors
-                    await asyncio.sleep(RETRY_SECONDS)
-                    continue
-                with client:
-                    while not self._hand_over(client):
-                        await asyncio.sleep(RETRY_SECONDS)
+    def open_port(self, listener: socket.socket) -> None:
+        self._port = Port(listener, self._hand_over)
 
     def _hand_over(self, client: socket.socket) -> bool:
         for _ in range(len(self._in_turn)):
@@ -222,8 +207,8 @@ class Pool:
 
     def close_port(self) -> None:
         self._ending.set()
-        if self._accepting:
-            self._accepting.cancel()
+        if self._port:
+            self._port.close()
 
     async def finish(self) -> None:
         await asyncio.gather(*(worker.finish() for worker in self._ready()))

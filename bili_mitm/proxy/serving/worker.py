@@ -45,7 +45,6 @@ class Intake:
     def __init__(self, source: socket.socket, instance: Instance) -> None:
         self._source, self._instance = source, instance
         self._loop = asyncio.get_running_loop()
-        self._opening: set[asyncio.Task[object]] = set()
         source.setblocking(False)
         self._loop.add_reader(source, self._take)
 
@@ -53,15 +52,11 @@ class Intake:
         with suppress(BlockingIOError):
             while (message := socket.recv_fds(self._source, 1, 1))[0]:
                 for descriptor in message[1]:  # none if this process has run out of them
-                    client = socket.socket(fileno=descriptor)
-                    task = self._loop.create_task(self._loop.connect_accepted_socket(self._instance.protocol, client))
-                    self._opening.add(task)
-                    task.add_done_callback(self._opening.discard)
+                    self._instance.take(descriptor)
             self._loop.remove_reader(self._source)
 
     async def finish(self) -> None:
         self._take()
-        await asyncio.gather(*self._opening, return_exceptions=True)
         await self._instance.finish()
 
 
