@@ -34,6 +34,7 @@ def test_every_reporting_command_takes_json():
     assert [name for name in REPORTING if "--json" not in options(leaves()[name])] == []
 
 
+@pytest.mark.slow
 def test_each_report_is_one_document_with_the_documented_keys(start_bili, strict, tmp_path, subtests):
     bili = start_bili()
     Scene(bili, strict, Anthropic).bury(ODD)

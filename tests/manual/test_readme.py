@@ -4,6 +4,8 @@ import re
 import shutil
 import subprocess
 
+import pytest
+
 from bili_mitm.capsule import compress_context
 from tests.daemon.machine import BILI, Machine
 from tests.manual.pages import README, REPOSITORY, lines, tokens
@@ -39,6 +41,7 @@ def furnish(machine):
     machine.start("import", "it.json").finish()
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_work(tmp_path, subtests):
     assert any("bili demo" in line for line in commands())
     with Machine(tmp_path) as machine:
