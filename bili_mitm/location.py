@@ -58,3 +58,9 @@ def locate(tenant: str | None = None) -> Location:
 def folder_of(tenant: str) -> Path:
     """A tenant's own folder on this machine, which holds its archive unless a database does."""
     return paths.tokens_dir() / tenant if tenant else paths.data_dir()
+
+
+def belongs_to_token(location: Location) -> bool:
+    if isinstance(location, Schema):
+        return location.tenant != USER
+    return location.parent == paths.tokens_dir(location.parent.parent)

@@ -23,7 +23,7 @@ from bili_mitm.archive.sqlite.space import SqliteSpace
 from bili_mitm.archive.store import Store
 from bili_mitm.archive.views import Views
 from bili_mitm.errors import ArchiveError, ConfigError
-from bili_mitm.location import Location
+from bili_mitm.location import Location, belongs_to_token
 
 if TYPE_CHECKING:
     from bili_mitm.archive.postgres.database import PostgresDatabase
@@ -55,7 +55,7 @@ class Archive:
     def __init__(self, location: Location, wait: float = WAIT_SECONDS, *, urgent: bool = False) -> None:
         database = self.database = open_database(location, wait, urgent=urgent)
         self.location, self.name, self.writing, self.close = location, database.name, database.writing, database.close
-        self.store = Store(database)
+        self.store = Store(database, has_local_projects=not belongs_to_token(location))
         self.heads = Heads(database)
         self.mcp_calls = McpCallLog(database)
         self.views = Views(database, self.store)

@@ -29,11 +29,11 @@ class Selection:
     until: float = inf
 
     @classmethod
-    def parse(cls, project: str = "", agent: str = "", since: str = "", until: str = "") -> Self:
-        """From the user's words. Any folder of a project stands for all of it."""
+    def parse(cls, project: str = "", agent: str = "", since: str = "", until: str = "", *, local: bool = True) -> Self:
+        """From the user's words. Any folder of a `local` project stands for all of it."""
         project, agent = (text.encode(errors="replace").decode() for text in (project, agent))
         folder = os.path.expanduser(project.replace("\0", ""))  # noqa: PTH111 - it never raises
-        if folder.startswith((os.sep, f".{os.sep}", f"..{os.sep}")) or folder in (".", ".."):
+        if local and (folder.startswith((os.sep, f".{os.sep}", f"..{os.sep}")) or folder in (".", "..")):
             project = repository_of(os.path.realpath(folder))
         start = _moment("since", since, days=0) if since else 0
         return cls(project, agent.lower(), start, _moment("until", until, days=1) if until else inf)

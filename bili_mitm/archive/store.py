@@ -90,14 +90,15 @@ WITH RECURSIVE lineage(branch, reach) AS (
 
 
 class Store(OriginalStore):
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, *, has_local_projects: bool = False) -> None:
+        """A token's holder works on another machine, and must learn nothing of this one's folders."""
         super().__init__(database)
-        self.run = database.run
+        self.run, self.has_local_projects = database.run, has_local_projects
 
     def add_conversation(self, about: About, parent: str | None = None, last_ref: int = 0, log: str = "") -> str:
         """A fork numbers its items and blocks on from where it left its parent."""
         last_block = self.next_block(parent) - 1 if parent else 0
-        more = {"repository": repository_of(about.project), "log": log}
+        more = {"repository": repository_of(about.project) if self.has_local_projects else about.project, "log": log}
         known = self.database.denylist.clean(structs.asdict(about) | more)
         while True:
             row = known | {"id": secrets.token_hex(4), "last_ref": last_ref, "last_block": last_block}

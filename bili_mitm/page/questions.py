@@ -58,19 +58,19 @@ class Filtered(Question, kw_only=True):
     since: str = ""
     until: str = ""
 
-    @property
-    def selection(self) -> Selection:
-        return Selection.parse(self.project, self.agent, self.since, self.until)
+    def selection(self, desk: Desk) -> Selection:
+        local = desk.archive.store.has_local_projects
+        return Selection.parse(self.project, self.agent, self.since, self.until, local=local)
 
 
 class Conversations(Filtered):
     def answer(self, desk: Desk) -> object:
-        return desk.archive.ledger.conversations(selection=self.selection)
+        return desk.archive.ledger.conversations(selection=self.selection(desk))
 
 
 class Savings(Filtered):
     def answer(self, desk: Desk) -> object:
-        found = stats.read(desk.archive, desk.config, DAYS, RECENT, self.selection, only_living=True)
+        found = stats.read(desk.archive, desk.config, DAYS, RECENT, self.selection(desk), only_living=True)
         return found.public() | {"titles": desk.archive.ledger.titles(list(found.conversations))}
 
 
@@ -81,7 +81,7 @@ class Search(Filtered):
     def answer(self, desk: Desk) -> object:
         archive = desk.archive
         lineage = archive.store.lineage(archive.ledger.head(self.conversation)) if self.conversation else None
-        only = Filter() if lineage else Filter(selection=self.selection)
+        only = Filter() if lineage else Filter(selection=self.selection(desk))
         hits = finder.Search.of(archive).find(self.query, HITS, lineage, only)
         successors = plans.successors(archive)
         holders = [self._holder(hit.address, successors) for hit in hits]

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from bili_mitm.simulator import Reply
-from tests.clients import Refused, fact
+from tests.clients import Anthropic, Refused, fact
 from tests.proxy.transport.running import Proxy, read_head, scratch_environment
 from tests.scene import FOLDED, WINDOW, Scene, command, read
 
@@ -126,6 +126,21 @@ def test_another_token_gets_nothing_even_with_the_same_id_and_history(shared, sc
     assert ann and bob and not ann & bob
     assert (stats[1]["folds"], shared.proxy.admin.get("/stats").json()["requests"]) == (0, 0)
     assert "No conversations" in command(shared.folder, "sessions").stdout
+
+
+@pytest.mark.parametrize("wire", [Anthropic])
+def test_a_tokens_project_is_not_looked_up_on_the_proxys_machine(shared, scene, tmp_path):
+    (link := tmp_path / "link").symlink_to(shared.folder)
+    scene.client.headers["x-bili-project"] = str(link)
+    scene.ask("Begin.")
+
+    def listed(project):
+        with shared.proxy.direct(headers={"Authorization": f"Bearer {shared.ann}"}) as page:
+            found = page.post("/__bili/page/ask/conversations", json={"project": str(project)}).json()
+        return [conversation["repository"] for conversation in found]
+
+    assert listed(link) == [str(link)]
+    assert listed(link / "../link") == listed(shared.folder) == []
 
 
 def test_a_summary_hands_its_archive_on_only_under_the_same_token(shared, scene):
