@@ -136,8 +136,8 @@ class Runner:
         with archive.writing():
             store_reply(self.branches, snapshot.wire, branch, length, *reply, complete=command.complete)
             self._store_lesson(branch)
-        if archive.database.shared and archive.database.moved():  # a crash may have lost the request that it follows
-            self.met_outage |= not archive.replies.after(branch.id, length)
+            if archive.database.shared and archive.database.moved() and (head := archive.heads.of(branch.id)):
+                self.met_outage |= head.length < length  # a crash of the server has lost the request
 
     def _store_rounds(self, branch: Branch, command: events.StoreRounds) -> None:
         wire, archive = self.turn.snapshot.wire, self.branches.archive

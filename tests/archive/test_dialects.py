@@ -132,6 +132,19 @@ def test_tenants_that_take_turns_keep_their_plans(database_url):
         assert uses == 8  # a statement is prepared at its third use
 
 
+def test_each_restart_is_noticed_whichever_connection_a_tenant_gets(postgres_server):
+    url = postgres_server.new_database()
+    tenants = [Archive(Schema(url, name), urgent=True) for name in ("ann", "bob", "cy")]
+    for archive in tenants:
+        count(archive)
+
+    for archive in tenants:
+        before = archive.database.pool.generation
+        postgres_server.restart()
+        count(archive)
+        assert archive.database.pool.generation > before
+
+
 @pytest.mark.parametrize("scheme", ["postgresql", "postgres", "postgresql+psycopg"])
 def test_the_usual_spellings_of_the_url_are_read(monkeypatch, scheme):
     monkeypatch.setenv("BILI_DATABASE_URL", f" {scheme}://bili:hunter2@db/bili\r\n")

@@ -324,6 +324,24 @@ def test_a_crash_during_or_after_the_last_reply_loses_nothing(postgres_server, l
 
 
 @slow
+def test_a_restart_during_a_compaction_stores_it_once(postgres_server, strict, tmp_path):
+    def restarting(_):
+        postgres_server.restart()
+        return Reply("<summary>One file was read, and nothing in it needed a change.</summary>")
+
+    with Gateway(tmp_path, url := postgres_server.new_database(), restart=30) as bili:
+        scene = Scene(bili, strict, Anthropic)
+        scene.ask("Begin.", read("a.txt"))
+        compacting = scene.client.fork(session=False)
+        compacting.headers["x-claude-code-request-class"] = "compaction"
+        scene.ask("Summarise.", restarting, client=compacting)
+        scene.ask("Go on.")  # which stores any backlog first
+
+    with Archive(Schema(url)) as archive:
+        assert archive.database.rows("SELECT count(*) FROM handoffs") == [(1,)]
+
+
+@slow
 def test_a_restart_or_a_crash_is_waited_out_and_loses_no_entry(postgres_server, lagging_url, strict, tmp_path):
     def restarting(*, crash):
         def reply(_):

@@ -118,10 +118,10 @@ class Pool:
             return makes_do
 
     def _idle_session(self, slot: int) -> Session | None:
-        """A new connection would not show that the server has restarted, so the idle ones are asked first."""
+        """A new connection would not show that the server has restarted, so an idle one is asked first."""
         session = self._idle.pop(slot, None)
-        witnesses = [session] if session else self._idle.values()
-        if any(idle.generation == self.generation and idle.was_ended for idle in witnesses):
+        current = (idle for idle in (session, *self._idle.values()) if idle and idle.generation == self.generation)
+        if (witness := next(current, None)) and witness.was_ended:
             self.generation += 1
         if session:
             if session.generation == self.generation and time.monotonic() < session.opened + LIFETIME_SECONDS:
