@@ -63,4 +63,4 @@ def folder_of(tenant: str) -> Path:
 def belongs_to_token(location: Location) -> bool:
     if isinstance(location, Schema):
         return location.tenant != USER
-    return location.parent == paths.tokens_dir(location.parent.parent)
+    return location.parent.name == paths.TOKENS and location == folder_of(location.name)

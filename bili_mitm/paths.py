@@ -8,6 +8,7 @@ import platformdirs
 from bili_mitm.errors import ConfigError, FolderError
 
 APP = "bili-mitm"
+TOKENS = "tokens"
 
 
 def config_file() -> Path:
@@ -26,7 +27,7 @@ def data_dir() -> Path:
 
 def tokens_dir(within: Path | None = None) -> Path:
     """The folder that holds a data folder for each token."""
-    return (within or data_dir()) / "tokens"
+    return (within or data_dir()) / TOKENS
 
 
 def tokens_mark() -> Path:

@@ -13,6 +13,7 @@ from sqlalchemy import Select, func, or_, select
 
 from bili_mitm.archive.schema import branches, conversations, entries
 from bili_mitm.errors import BiliError
+from bili_mitm.location import chosen_tenant
 from bili_mitm.projects import repository_of
 
 AGE = re.compile(r"(\d{1,6})([hdw])")
@@ -29,12 +30,17 @@ class Selection:
     until: float = inf
 
     @classmethod
-    def parse(cls, project: str = "", agent: str = "", since: str = "", until: str = "", *, local: bool = True) -> Self:
-        """From the user's words. Any folder of a `local` project stands for all of it."""
+    def parse(
+        cls, project: str = "", agent: str = "", since: str = "", until: str = "", *, local: bool | None = None
+    ) -> Self:
+        """From the user's words. Any folder of a `local` project stands for all of it, and a token's are not local."""
         project, agent = (text.encode(errors="replace").decode() for text in (project, agent))
         folder = os.path.expanduser(project.replace("\0", ""))  # noqa: PTH111 - it never raises
-        if local and (folder.startswith((os.sep, f".{os.sep}", f"..{os.sep}")) or folder in (".", "..")):
-            project = repository_of(os.path.realpath(folder))
+        is_relative = folder.partition(os.sep)[0] in (".", "..")
+        if local or (local is None and not chosen_tenant()):
+            project = repository_of(os.path.realpath(folder)) if is_relative or folder.startswith(os.sep) else project
+        elif is_relative:
+            raise BiliError("a token's project is not on this machine. Name it as its client does in x-bili-project.")
         start = _moment("since", since, days=0) if since else 0
         return cls(project, agent.lower(), start, _moment("until", until, days=1) if until else inf)
 

@@ -91,7 +91,7 @@ WITH RECURSIVE lineage(branch, reach) AS (
 
 class Store(OriginalStore):
     def __init__(self, database: Database, *, has_local_projects: bool = False) -> None:
-        """A token's holder works on another machine, and must learn nothing of this one's folders."""
+        """A token's holder works on another machine, so this one's folders say nothing of their projects."""
         super().__init__(database)
         self.run, self.has_local_projects = database.run, has_local_projects
 

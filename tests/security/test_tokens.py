@@ -141,6 +141,8 @@ def test_a_tokens_project_is_not_looked_up_on_the_proxys_machine(shared, scene, 
 
     assert listed(link) == [str(link)]
     assert listed(link / "../link") == listed(shared.folder) == []
+    assert "Begin." in command(shared.folder, "sessions", "--project", str(link), BILI_TENANT="ann").stdout
+    assert "not on this machine" in command(shared.folder, "memory", "on", BILI_TENANT="ann").stderr
 
 
 def test_a_summary_hands_its_archive_on_only_under_the_same_token(shared, scene):

@@ -72,7 +72,7 @@ def stats(
     from bili_mitm.archive.selection import Selection
     from bili_mitm.cli import token_stats
 
-    token_stats.run(Selection.parse(project, agent, since, until), as_json=as_json)
+    token_stats.run(Selection.parse(project, agent, since, until, local=False), as_json=as_json)
 
 
 def _place_of(name: str) -> dict[str, str]:
