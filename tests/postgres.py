@@ -11,6 +11,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -47,8 +48,12 @@ class Server:
         self._user = {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}  # it refuses to run as root
         if self._user:
             shutil.chown(self.folder, "nobody")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self._reserved = socket.socket()  # or another test may be given the port while the server is not running
+        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reserved.bind(("127.0.0.1", 0))
+        self.port = self._reserved.getsockname()[1]
+        if sys.platform != "linux":  # only there can the server bind it too
+            self._reserved.close()
         self.settings = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": self.folder}
         self.settings |= settings
         options = ["--username=admin", "--auth-local=trust", "--auth-host=scram-sha-256", "--encoding=UTF8"]
@@ -122,6 +127,7 @@ class Server:
         if self.process.poll() is None:
             self.thaw()
             self.stop(crash=True)
+        self._reserved.close()
         shutil.rmtree(self.folder)
 
 

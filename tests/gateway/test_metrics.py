@@ -73,14 +73,20 @@ def test_metrics_are_for_the_operator_and_the_scraper_alone(service):
 
 
 def test_metrics_agree_with_what_was_sent_and_hold_nothing_that_a_client_chose(service, scene):
+    def between_digests():
+        """A digest may arrive at any moment, and its cost must be in both readings or in neither."""
+        first = service.get("/__bili/stats", **service.as_ann).json()
+        metrics, last = service.metrics(), service.get("/__bili/stats", **service.as_ann).json()
+        return first["spent"] == last["spent"] and (last, metrics)
+
     before = service.metrics()
     scene.bury("Feed the herons.")
     with pytest.raises(Refused):
         scene.ask("And the otters.", Failure(401, "no such key"))
     service.get("/bili/https://herons.test/v1/messages", **BALANCED)
-    stats = service.get("/__bili/stats", **service.as_ann).json()
+    stats, after = eventually(between_digests)
 
-    added = {name: value - before.get(name, 0) for name, value in service.metrics().items()}
+    added = {name: value - before.get(name, 0) for name, value in after.items()}
 
     assert FOLDED in scene.last.text and added["bili_folds_total"] == stats["folds"] > 0
     assert (added["bili_requests_total ok"], added["bili_requests_total rejected"]) == (15, 1)

@@ -19,7 +19,7 @@ from bili_mitm.errors import BiliError
 from bili_mitm.proxy.serving.certificate import KeyPair
 from tests.gateway.service import Service
 from tests.proxy.transport.running import read_head, scratch_environment
-from tests.proxy.transport.servers import Origin
+from tests.proxy.transport.servers import PATIENCE, Origin
 from tests.scene import command
 
 ROOT = trustme.CA()
@@ -72,7 +72,8 @@ def provider(company):
 
 
 def test_a_base_url_and_the_page_are_served_with_the_whole_chain(service, provider):
-    with httpx.Client(base_url=f"https://localhost:{service.port}", verify=trusting_root(), trust_env=False) as client:
+    url = f"https://localhost:{service.port}"
+    with httpx.Client(base_url=url, verify=trusting_root(), trust_env=False, timeout=PATIENCE) as client:
         assert client.post(f"/bili/{provider.url}/v1/messages", json={}).text == "ok"
         assert "<title>" in client.get("/__bili/").text
     assert f"ready at https://127.0.0.1:{service.port}" in service.output
@@ -82,7 +83,8 @@ def test_an_https_proxy_opens_the_tls_inside_with_the_shared_ca_that_it_hands_ou
     pem = service.get("/__bili/ca.pem").text
     outer = httpx.Proxy(f"https://localhost:{service.port}", ssl_context=trusting_root())
     before = service.admin.get("/stats").json()["requests"]
-    with httpx.Client(proxy=outer, verify=ssl.create_default_context(cadata=pem), trust_env=False) as client:
+    trust = ssl.create_default_context(cadata=pem)
+    with httpx.Client(proxy=outer, verify=trust, trust_env=False, timeout=PATIENCE) as client:
         assert client.post(f"{provider.url}/v1/messages", content=(body := os.urandom(300_000))).text == "ok"
     assert provider.seen[-1].body == body
     assert service.admin.get("/stats").json()["requests"] == before + 1

@@ -85,7 +85,7 @@ def test_a_limit_holds_across_workers_and_a_dead_one_is_replaced_with_its_slots_
     with SlowProvider() as provider, ExitStack() as stack:
         replies = [stack.enter_context(stream_through(service, provider, **service.as_ann)) for _ in range(2)]
         assert [status(), status()] == [429, 429]
-        refusals = service.metrics()["bili_refusals_total 429"]
+        before = service.metrics()
 
         worker_of(replies[0], service).kill()
 
@@ -95,7 +95,8 @@ def test_a_limit_holds_across_workers_and_a_dead_one_is_replaced_with_its_slots_
         assert replies[1].read() == b"first last"
     eventually(lambda: service.metrics()["bili_workers"] == 2)
     metrics = service.metrics()
-    assert (metrics["bili_refusals_total 429"], metrics["bili_worker_restarts_total"]) == (refusals, 1)
+    assert metrics["bili_refusals_total 429"] == before["bili_refusals_total 429"]
+    assert metrics["bili_worker_restarts_total"] == before["bili_worker_restarts_total"] + 1
 
 
 @slow
@@ -110,16 +111,17 @@ def test_a_worker_that_is_signalled_finishes_its_reply_before_it_is_replaced(ser
     eventually(lambda: has_ended(worker) and service.metrics()["bili_workers"] == 2)
 
 
-def test_workers_write_to_the_one_log_and_end_with_a_parent_that_is_killed(service):
-    with service.direct() as client:
-        client.post("/bili/http://127.0.0.1:1/v1/messages?key=hush", json={})
-    eventually(lambda: " WARNING cannot reach 127.0.0.1:1" in (service.data / "bili.log").read_text())
-    workers = workers_of(service)
+def test_workers_write_to_the_one_log_and_end_with_a_parent_that_is_killed(tmp_path):
+    with Service(tmp_path, "--workers", 2) as service:  # its own, as any of the others may run after it
+        with service.direct() as client:
+            client.post("/bili/http://127.0.0.1:1/v1/messages?key=hush", json={})
+        eventually(lambda: " WARNING cannot reach 127.0.0.1:1" in (service.data / "bili.log").read_text())
+        workers = workers_of(service)
 
-    service.process.send_signal(signal.SIGKILL)
+        service.process.send_signal(signal.SIGKILL)
 
-    service.process.wait(PATIENCE)
-    eventually(lambda: all(map(has_ended, workers)))
+        service.process.wait(PATIENCE)
+        eventually(lambda: all(map(has_ended, workers)))
 
 
 @pytest.mark.parametrize(

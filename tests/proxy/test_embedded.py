@@ -1,6 +1,6 @@
 """bili in a `mitmdump -s` of the user's, with mitmproxy's own CA."""
 
-import socket
+import re
 import ssl
 import subprocess
 import sys
@@ -20,7 +20,7 @@ from tests.scene import FOLDED, WINDOW, call, command, read
 SCRIPT = Path(bili_mitm.__file__).with_name("addon.py")
 
 
-def invocation(folder, port, *options):
+def invocation(folder, *options):
     (folder / "config.json").write_text(f'{{"compress": {{"modelContextLimit": {WINDOW}}}}}')
     env = scratch_environment(
         folder,
@@ -29,20 +29,18 @@ def invocation(folder, port, *options):
         BILI_OFFLINE="1",
         PYTHONUNBUFFERED="1",
     )
-    argv = [Path(sys.executable).with_name("mitmdump"), "--listen-host", "127.0.0.1", "-p", str(port), "-s", SCRIPT]
+    argv = [Path(sys.executable).with_name("mitmdump"), "--listen-host", "127.0.0.1", "-p", "0", "-s", SCRIPT]
     return [*argv, *options], env
 
 
 @contextmanager
 def mitmdump(folder, *options):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    (argv, env), output = invocation(folder, port, *options), folder / "output"
+    (argv, env), output = invocation(folder, *options), folder / "output"
     with output.open("w") as file, subprocess.Popen(argv, env=env, stdout=file, stderr=file) as process:
         try:
             eventually(lambda: "bili is folding" in output.read_text() or process.poll() is not None)
             assert process.poll() is None, output.read_text()
-            yield f"http://127.0.0.1:{port}"
+            yield "http://" + re.search(r"listening at (127\.0\.0\.1:\d+)", output.read_text())[1]
         finally:
             process.terminate()
     assert "Traceback" not in output.read_text(), output.read_text()
@@ -70,7 +68,7 @@ def test_as_a_proxy_it_follows_mitmproxys_options_and_leaves_it_the_clients_flow
     options = ["--mode", f"upstream:{strict.proxy_url}", "--set", f"ssl_verify_upstream_trusted_ca={strict.ca_file}"]
     with mitmdump(tmp_path, *options, "--set", "connection_strategy=lazy", "-w", tmp_path / "flows") as url:
         trust = ssl.create_default_context(cafile=tmp_path / ".mitmproxy/mitmproxy-ca-cert.pem")
-        with httpx.Client(proxy=url, verify=trust, trust_env=False, http2=http2) as through:
+        with httpx.Client(proxy=url, verify=trust, trust_env=False, http2=http2, timeout=PATIENCE) as through:
             monkeypatch.setattr(clients, "HTTP", through)
             fold_and_search(clients.Anthropic("https://api.anthropic.com"), strict)
             other = through.get("https://api.anthropic.com/elsewhere")
@@ -89,7 +87,7 @@ def test_as_a_proxy_it_follows_mitmproxys_options_and_leaves_it_the_clients_flow
     ],
 )
 def test_where_it_cannot_work_mitmproxy_ends_with_the_reason(tmp_path, options, variables, reason):
-    argv, env = invocation(tmp_path, 0, *options)
+    argv, env = invocation(tmp_path, *options)
 
     done = subprocess.run(argv, env=env | variables, capture_output=True, text=True, timeout=PATIENCE)
 

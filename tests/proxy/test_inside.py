@@ -51,7 +51,9 @@ def beside(scene, prompt, reply, *, stream):
     return client.send()
 
 
-def test_every_place_gives_the_same_saving_and_says_what_it_counts(scene):
+def test_every_place_gives_the_same_saving_and_says_what_it_counts(start_bili, strict):
+    scene = Scene(start_bili(), strict, Anthropic)  # its own, as the totals must hold no other test's requests
+    scene.launch()
     scene.bury(files=24)
     scene.ask("Look.", call("acp_status"))
     turns = len(scene.prompts) + len(scene.simulator.summaries)

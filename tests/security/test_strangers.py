@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from types import SimpleNamespace
 
 import psutil
@@ -13,7 +13,7 @@ from tests.proxy.transport.servers import Origin
 from tests.security.tokens import new_tokens
 
 SMALL_LIMITS = """
-from bili_mitm.proxy.serving import traffic; traffic.STRANGER_SECONDS = 0.5
+from bili_mitm.proxy.serving import traffic; traffic.STRANGER_SECONDS = 3
 from bili_mitm.proxy.transport import bodies; bodies.MOST_BYTES = 2**20
 """
 
@@ -56,10 +56,15 @@ def test_a_refused_head_leaves_its_connection_fit_for_the_next_request(site):
 
 
 def test_only_a_strangers_idle_connection_is_closed(site):
-    proxy = site.proxy
-    with proxy.socket() as holder, proxy.socket() as silent, proxy.socket() as prober, proxy.socket() as trickling:
-        assert head_of(holder, "HEAD /__bili/health", site.token).startswith("HTTP/1.1 200")
-        assert head_of(prober, "HEAD /__bili/ready").startswith("HTTP/1.1")
+    with ExitStack() as stack:
+
+        def connect():
+            """Only when it is needed, since its time runs from then on."""
+            return stack.enter_context(site.proxy.socket())
+
+        assert head_of(holder := connect(), "HEAD /__bili/health", site.token).startswith("HTTP/1.1 200")
+        assert head_of(prober := connect(), "HEAD /__bili/ready").startswith("HTTP/1.1")
+        silent, trickling = connect(), connect()
 
         with suppress(ConnectionError):
             eventually(lambda: trickling.sendall(b"G"))

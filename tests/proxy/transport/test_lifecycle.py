@@ -12,7 +12,7 @@ import pytest
 from bili_mitm.config.hosts import opened_hosts
 from bili_mitm.errors import BiliError
 from bili_mitm.proxy.logs import redact
-from tests.proxy.transport.running import read_head, scratch_environment
+from tests.proxy.transport.running import eventually, read_head, scratch_environment
 from tests.proxy.transport.servers import PATIENCE
 
 
@@ -47,10 +47,12 @@ def test_a_background_proxy_takes_a_free_port_and_stays_only_while_it_is_needed(
         proxy.launch(launcher.pid)
         assert proxy.port != origin.port
         stays()
-    with proxy.tunnel(f"127.0.0.1:{origin.port}"):
+        tunnel = proxy.tunnel(f"127.0.0.1:{origin.port}")  # each need begins before the last one ends
+    with tunnel, proxy.socket() as kept_alive:
         stays()
-    with proxy.socket() as kept_alive:
         kept_alive.sendall(f"GET {origin.url}/ HTTP/1.1\r\nHost: origin\r\n\r\n".encode())
+        eventually(lambda: origin.seen)
+        tunnel.close()
         stays()
         release.set()
         assert read_head(kept_alive).startswith("HTTP/1.1 200")
