@@ -81,6 +81,8 @@ async def _serve(
                 watching = idle.watch(proxy, idle.idle_seconds(), signals.stop_at_once)
                 stack.callback(asyncio.create_task(watching).cancel)
         proxy.open_port(listener)
+        # Before the record, so that whoever finds the proxy also finds its log.
+        logger.info("bili %s (pid %d) is listening on %s%s", __version__, os.getpid(), *_description(setup))
         record = records.publish(
             host=setup.own.host,
             port=setup.own.port,
@@ -105,13 +107,17 @@ def _in_use(live: Sequence[Caller]) -> retention.InUse:
     return retention.InUse([c.conversation for c in live], [b for c in live for b in c.attached])
 
 
-def _announce(setup: Setup, *, background: bool, has_tokens: bool) -> None:
-    own, config = setup.own, setup.config
+def _description(setup: Setup) -> tuple[str, str]:
+    """The proxy's URL, and what to say after it."""
+    own, workers = setup.own, setup.config.gateway.workers
     url = Target("https" if setup.key_pair else "http", own.host, own.port).origin
+    return url, f", with {workers} workers" if workers > 1 else ""
+
+
+def _announce(setup: Setup, *, background: bool, has_tokens: bool) -> None:
+    own, config, (url, workers) = setup.own, setup.config, _description(setup)
     is_open = own.is_loopback and (setup.trusts_loopback or not has_tokens)
     prefix, proxy = ("", url) if is_open else ("~TOKEN/", url.replace("://", "://bili:TOKEN@"))
-    workers = f", with {config.gateway.workers} workers" if config.gateway.workers > 1 else ""
-    logger.info("bili %s (pid %d) is listening on %s%s", __version__, os.getpid(), url, workers)
     if not background:
         lines = [
             f"bili is ready at {url}{workers}. Ctrl-C stops it.",
