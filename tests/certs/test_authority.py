@@ -14,7 +14,7 @@ from cryptography.x509.verification import PolicyBuilder, Store
 
 import certs
 from certs.signing import Signer, new_ca
-from tests.proxy.transport.servers import Origin, server_context
+from tests.proxy.transport.servers import PATIENCE, Origin, server_context
 
 ENSURE = """
 import pathlib, sys, certs
@@ -31,7 +31,7 @@ def with_python(url, ca_file):
     context = ssl.create_default_context(cafile=ca_file)
     context.verify_flags |= ssl.VERIFY_X509_STRICT
     try:
-        httpx.get(url, verify=context, trust_env=False)
+        httpx.get(url, verify=context, trust_env=False, timeout=PATIENCE)
     except httpx.ConnectError as error:
         return str(error)
     return ""

@@ -15,11 +15,11 @@ import trustme
 from bili_mitm.cli.shells import DIALECTS
 from bili_mitm.daemon import control, records
 from tests.daemon.machine import BILI
-from tests.proxy.transport.servers import CompanyProxy, Origin
+from tests.proxy.transport.servers import PATIENCE, CompanyProxy, Origin
 
 DUMP = f"{sys.executable} -ISc 'import json, os; print(json.dumps(dict(os.environ)))'"
 ODD = [*"'\"\\$`!*?~=#;&|(){}[] \n\t%:,é\u2018\u2019", "$(exit)", "\\'", "ls"]
-GET = "import httpx, sys; print(httpx.get(sys.argv[1]).text)"
+GET = f"import httpx, sys; print(httpx.get(sys.argv[1], timeout={PATIENCE}).text)"
 
 
 @pytest.fixture(params=["sh", "bash", "zsh", "fish", "pwsh"])

@@ -12,12 +12,14 @@ from tests.cli.tree import ROOT, leaves
 from tests.daemon.machine import BILI
 
 WORK = """
-import time
+import threading
 from bili_mitm.cli import progress
 with progress.working("Counting [herons]", 4) as advance:
     advance(1)
     print("result")
-    time.sleep(2 * progress.QUIET_SECONDS)
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer):  # which reveals the bar
+            thread.join()
 """
 
 

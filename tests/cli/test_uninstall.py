@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.daemon.machine import eventually
 from tests.plugins.conftest import service_manager
 
 
@@ -18,7 +19,8 @@ def installed(user):
 def test_plugins_and_the_service_go_and_the_data_only_when_that_is_asked_for(installed):
     user = installed
     (user.data / "notes.txt").write_text("mine")
-    assert "--yes" in user.run("uninstall").stderr and user.proxies()
+    assert "--yes" in user.run("uninstall").stderr
+    [proxy] = user.proxies()
 
     done = user.run("uninstall", "--yes")
 
@@ -28,6 +30,7 @@ def test_plugins_and_the_service_go_and_the_data_only_when_that_is_asked_for(ins
     assert {path.name for path in left} == {"config.toml", "config.json", "systemctl", "launchctl"}
     assert not user.proxies() and (user.data / "archive.sqlite3").exists()
 
+    eventually(lambda: not proxy.process())  # unlike a real service manager, the stand-in does not wait for that
     assert "notes.txt" in user.run("uninstall", "--yes", "--data").stdout
     assert [path.name for path in user.data.iterdir()] == ["notes.txt"]
 

@@ -2,8 +2,10 @@
 
 import json
 import os
+import random
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -27,6 +29,13 @@ def eventually(condition):
         assert time.monotonic() < deadline, "still false after a minute"
         time.sleep(0.02)
     return result
+
+
+def quiet_port():
+    """A free port that neither the system nor a plugin hands out, so that it stays free while its proxy is down."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", random.randrange(10_000, 20_000))) as probe:
+            return probe.getsockname()[1]
 
 
 class Run(subprocess.Popen):
@@ -81,6 +90,9 @@ class Machine:
     def install(self, name, script):
         (self.root / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
         (self.root / "bin" / name).chmod(0o755)
+
+    def use_quiet_port(self):
+        self.config.write_text(json.dumps({"port": quiet_port()}))
 
     def skip_subscription_notices(self):
         self.data.mkdir(mode=0o700)

@@ -71,6 +71,7 @@ def test_the_agent_runs_before_the_proxy_and_its_early_request_takes_the_users_o
 
 
 def test_after_a_crash_a_request_waits_for_its_launch_to_register_again(machine, own_proxy):
+    machine.use_quiet_port()
     with socket.create_server(("127.0.0.1", 0)) as other_way:
         machine.launch("gemini", env=through(other_way))
         slow = machine.launch("gemini", env=through(own_proxy))

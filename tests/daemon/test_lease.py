@@ -11,7 +11,7 @@ from bili_mitm.daemon import control
 from bili_mitm.daemon.launch import Launch, Network
 from bili_mitm.daemon.lease import Lease, running_proxy
 from bili_mitm.daemon.records import ProxyError, Record
-from tests.daemon.machine import Machine, eventually, launchers_of
+from tests.daemon.machine import Machine, eventually, launchers_of, quiet_port
 
 LAUNCH = Launch("gemini", "/", os.getpid(), Network())
 
@@ -25,7 +25,7 @@ def machine(tmp_path):
 @pytest.fixture
 def lease(machine, monkeypatch):
     monkeypatch.setattr(os, "environ", dict(machine.env))
-    lease = Lease(LAUNCH, 0, opened_hosts())
+    lease = Lease(LAUNCH, quiet_port(), opened_hosts())
     lease.ready()
     return lease
 
@@ -99,6 +99,7 @@ def test_after_an_upgrade_the_old_proxy_serves_its_launch_and_then_leaves(machin
 
 
 def test_a_proxy_that_dies_under_two_agents_comes_back_once_on_the_same_port(machine):
+    machine.use_quiet_port()
     runs = [machine.launch("gemini"), machine.launch("claude")]
     [dead] = machine.proxies()
 

@@ -18,6 +18,7 @@ QUICKLY_IDLE = {"BILI_IDLE_SECONDS": "0.3"}
 @pytest.fixture
 def machine(tmp_path):
     with Machine(tmp_path) as machine:
+        machine.use_quiet_port()
         yield machine
 
 
@@ -37,6 +38,7 @@ def test_a_descendant_keeps_its_files_and_its_proxy_through_a_crash_until_it_end
         run.finish()
         [crashed] = machine.proxies()
         [supervisor] = launchers_of(crashed)
+        eventually(lambda: psutil.Process(supervisor).num_threads() > 1)  # it has begun to watch the proxy
         crashed.process().kill()
 
         [proxy] = eventually(lambda: [record for record in machine.proxies() if record != crashed])
@@ -76,9 +78,12 @@ def test_a_saved_session_starts_its_proxy_again_and_its_files_stay_until_it_is_d
 
     def reboot():
         [proxy] = machine.proxies()
-        for pid in launchers_of(proxy):
-            psutil.Process(pid).kill()
+        supervisors = [psutil.Process(pid) for pid in launchers_of(proxy)]
+        for supervisor in supervisors:  # whichever of the two died first, the other could bring it back
+            supervisor.suspend()
         control.stop(proxy)
+        for supervisor in supervisors:
+            supervisor.kill()
 
     def prompt():
         return subprocess.run(["/bin/sh", "-c", hook], env=run.agent["env"], capture_output=True, text=True)

@@ -21,9 +21,10 @@ ASK = """
     const { request } = await import(protocol.slice(0, -1));
     request({ hostname, port, path, method: "POST" }, (reply) => reply.pipe(process.stdout)).end(BODY);
 """
+HTTPX_POST = f"httpx.post(sys.argv[1], content={BODY!r}, timeout=None)"
 CLIENTS = {
     "curl": ["curl", "-sS", "-d", BODY],
-    "httpx": [sys.executable, "-c", f"import httpx, sys; print(httpx.post(sys.argv[1], content={BODY!r}).text)"],
+    "httpx": [sys.executable, "-c", f"import httpx, sys; print({HTTPX_POST}.text)"],
     "requests": [sys.executable, "-c", f"import requests, sys; print(requests.post(sys.argv[1], {BODY!r}).text)"],
     "fetch": ["node", "-e", f"fetch(process.argv[1], {{method: 'post', body: {BODY!r}}}){PRINT}"],
     "request": ["node", "--input-type=module", "-e", ASK.replace("BODY", repr(BODY))],
