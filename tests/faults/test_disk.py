@@ -119,11 +119,12 @@ def test_damage_under_a_running_proxy_is_set_aside_and_the_history_is_stored_ane
     with connect(file.parent) as other:
         [(page,)] = other.execute("SELECT rootpage FROM sqlite_schema WHERE name = 'entries'")
         [(size,)] = other.execute("PRAGMA page_size")
-        other.execute("CREATE TABLE unused (x)")  # after a write, the proxy reads its pages again
         other.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     with file.open("r+b") as opened:
         os.pwrite(opened.fileno(), b"\xee" * size, (page - 1) * size)
     damaged = file.read_bytes()
+    with connect(file.parent) as other:  # only now, or indexing might read the page again while it is still sound
+        other.execute("CREATE TABLE unused (x)")  # after a write, the proxy reads its pages again
 
     assert scene.ask("Go on.", read("a.txt"), Reply("Still here.")) == "Still here."
 
@@ -136,7 +137,8 @@ def test_damage_under_a_running_proxy_is_set_aside_and_the_history_is_stored_ane
 
 def test_an_archive_that_is_taken_away_is_begun_anew(scene):
     scene.bury(files=16)
-    for file in scene.bili.proxy.data.glob(f"{FILE}*"):
+    # The database goes last, or indexing might begin a new one in between, whose log would then be taken.
+    for file in sorted(scene.bili.proxy.data.glob(f"{FILE}*"), reverse=True):
         file.unlink()
 
     assert fact("file0.txt") in scene.use("search_context", query="keeper of file0")

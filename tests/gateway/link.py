@@ -30,6 +30,9 @@ class Link:
             return
         server, muted = socket.create_connection(self._target), threading.Event()
         self._sockets += [client, server]
+        if self.is_down:  # since the look above, so the cut has missed these
+            _shut(client)
+            _shut(server)
         for ends in ((client, server, muted, True), (server, client, muted, False)):
             ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             threading.Thread(target=self._pump, args=ends, daemon=True).start()

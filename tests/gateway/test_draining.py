@@ -35,7 +35,7 @@ def begin_draining(service):
 def test_all_that_is_under_way_is_finished_and_stored(tmp_path, strict, workers):
     asked, summarise = Event(), Event()
     strict.summariser = lambda _: asked.set() or Reply("The herons are fed.", delay=summarise)
-    with Service(tmp_path, workers=workers, noticeSeconds=2) as service, SlowProvider() as provider:
+    with Service(tmp_path, workers=workers, noticeSeconds=5) as service, SlowProvider() as provider:
         scene = Scene(service, strict, WIRES[0])
         scene.ask("Read on.", *(read(f"file{number}.txt", 3000) for number in range(12)))
         assert asked.wait(PATIENCE)

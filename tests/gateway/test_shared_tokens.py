@@ -121,7 +121,8 @@ def test_a_page_key_holds_for_another_worker_on_sqlite_until_it_expires(tmp_path
     asyncio.run(run())
 
 
-def test_neither_right_nor_wrong_tokens_cost_a_query_each(site, monkeypatch):
+def test_neither_right_nor_wrong_tokens_cost_a_query_each(site, monkeypatch, tmp_path):
+    monkeypatch.setenv("BILI_DATA_DIR", str(tmp_path))
     readings, read = [], holders._by_name
     monkeypatch.setattr(holders, "_by_name", lambda database: readings.append(1) or read(database))
 
@@ -169,7 +170,7 @@ def test_without_the_database_known_tokens_work_and_the_rest_is_a_503(tmp_path, 
         assert running.direct().get("/__bili/stats?spending=no").status_code == 503
 
         postgres_server.start()
-        eventually(lambda: call(late, ann).status_code == 200)
+        eventually(lambda: [call(proxy, ann).status_code for proxy in (running, late)] == [200, 200])
         assert late.direct().get("/__bili/stats").status_code == 401
         with as_operator(tmp_path, BILI_DATABASE_URL=url):
             access_tokens.revoke("ann")

@@ -16,6 +16,7 @@ from tests.clients import Anthropic, fact
 from tests.gateway.link import Link
 from tests.gateway.outages import Gateway, archived
 from tests.proxy.transport.running import eventually
+from tests.proxy.transport.servers import PATIENCE
 from tests.scene import FOLDED, Scene, command, read
 
 
@@ -99,7 +100,7 @@ def test_more_tenants_than_threads_all_go_on_while_the_database_is_slow(database
 
 def test_tenants_take_turns_with_the_one_connection_that_a_full_server_leaves(database_url):
     def write(tenant):
-        with Archive(Schema(database_url, tenant), urgent=True) as archive, archive.writing():
+        with Archive(Schema(database_url, tenant), PATIENCE, urgent=True) as archive, archive.writing():
             return archive.database.rows("SELECT current_schema, pg_sleep(0.01)")[0][0], archive.database.moved()
 
     postgres.shared_server().ask(f"ALTER DATABASE {database_url.rpartition('/')[2]} CONNECTION LIMIT 1")

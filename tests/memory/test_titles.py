@@ -2,13 +2,12 @@
 
 import json
 
-import httpx
 import pytest
 
 from bili_mitm.conversations import titles
 from bili_mitm.simulator import Reply
 from bili_mitm.wires import WIRES
-from tests.clients import Anthropic
+from tests.clients import HTTP, Anthropic
 from tests.memory.test_recall import started
 from tests.postgres import archive_at
 from tests.scene import Scene
@@ -25,7 +24,7 @@ def test_claude_codes_title_request_passes_unchanged_and_names_its_session(share
     headers = scene.client.headers | {"x-claude-code-request-class": "auxiliary"}
     scene.script.add(Reply('{"title": "Fix the login test"}'))
 
-    answer = httpx.post(f"{scene.client.base}/v1/messages", json=body, headers=headers, trust_env=False)
+    answer = HTTP.post(f"{scene.client.base}/v1/messages", json=body, headers=headers)
     assert "Fix the login test" in answer.text and scene.last.body == body
     scene.ask("Go on.")
 

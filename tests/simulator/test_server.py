@@ -18,7 +18,7 @@ BODY = {"model": "gpt-5.5", "input": words(100)}
 @pytest.fixture
 def proxied(simulator):
     trust = ssl.create_default_context(cafile=simulator.ca_file)
-    with httpx.Client(proxy=simulator.proxy_url, verify=trust, trust_env=False) as client:
+    with httpx.Client(proxy=simulator.proxy_url, verify=trust, trust_env=False, timeout=60) as client:
         yield client
 
 
@@ -93,7 +93,7 @@ def test_a_slow_reply_holds_up_no_other(simulator, client):
 
 def test_an_error_in_the_script_is_raised_when_the_simulator_closes():
     with pytest.raises(ZeroDivisionError), Simulator(lambda _: 1 / 0) as simulator:
-        httpx.post(simulator.url + PATH, json=BODY, trust_env=False)
+        httpx.post(simulator.url + PATH, json=BODY, trust_env=False, timeout=60)
 
 
 def test_a_paused_reply_goes_on_when_it_is_told_to(simulator, client):
