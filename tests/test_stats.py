@@ -99,7 +99,8 @@ def test_the_command_names_conversations_and_counts_summaries_but_the_route_hold
 
     assert served["total"]["of_which_bilis_own"]["requests"] == len(strict.summaries) > 0
     requests = len(strict.prompts + strict.summaries)
-    assert served["total"]["with_bili"]["requests"] == served["days"][0]["with_bili"]["requests"] == requests
+    daily = [day["with_bili"]["requests"] for day in served["days"]]  # two, if midnight has passed
+    assert served["total"]["with_bili"]["requests"] == sum(daily) == requests
     assert "heron" not in json.dumps(served)
     assert scene.bili.proxy.admin.get("/stats?spending=no").json()["spending"] is None
     assert json.loads(scene.bili.command("stats", "--json").stdout) == served

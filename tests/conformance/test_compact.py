@@ -47,13 +47,14 @@ def test_the_next_request_is_folded_under_a_summary(scene):
 
 @pytest.mark.parametrize("answer", [Failure(500), Reply(HANDOFF, cut=True), Reply(HANDOFF, truncated=True), Reply("")])
 def test_a_summary_that_fails_or_is_cut_leaves_a_trail(scene, answer):
+    launch = scene.launch()  # a shared proxy's own list of problems may be full
     scene.bury(files=7)
     order(scene, answer=answer)
 
     assert scene.ask("Go on.") == "Done."
 
     assert blocks_in(scene.last) and "Goal: feed" not in scene.last.text and "Read file0.txt" in scene.last.text
-    assert any("left a trail" in problem for problem in scene.bili.stats()["problems"])
+    assert any("left a trail" in problem for problem in scene.bili.proxy.finish(launch)["problems"])
 
 
 @pytest.fixture(scope="module")

@@ -1,9 +1,9 @@
 """On every wire, a summary request goes beside the conversation: no client waits for it, or has to stay for it."""
 
-import time
 from threading import Event
 
 from bili_mitm.simulator import Reply
+from tests.proxy.transport.running import eventually
 from tests.proxy.transport.servers import PATIENCE
 from tests.scene import read
 
@@ -21,10 +21,8 @@ def test_the_client_goes_on_meanwhile_and_a_digest_that_comes_after_it_has_left_
     assert scene.bili.proxy.finish(launch)["problems"] == []
 
     release.set()
-    deadline = time.monotonic() + PATIENCE
-    while scene.bili.stats()["spending"]["total"]["of_which_bilis_own"]["requests"] == own:
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    eventually(lambda: scene.bili.stats()["spending"]["total"]["of_which_bilis_own"]["requests"] > own)
+    scene.awaits_digests = True
     scene.client.base, scene.simulator.summariser = base, lambda _: Reply("")
     scene.bury(name="later")
     assert any(DIGEST in prompt.text for prompt in scene.prompts)

@@ -10,6 +10,7 @@ import pytest
 
 from bili_mitm.archive import schema
 from bili_mitm.forgetting import deletion, plans
+from bili_mitm.search.finder import Search
 from bili_mitm.simulator import Reply
 from tests.clients import Anthropic, Gemini, Responses, fact
 from tests.forgetting.remains import SECRET, remains, sql
@@ -37,11 +38,19 @@ def scene(own_bili, strict, wire):
     """Each test starts from an empty archive."""
     yield Scene(own_bili, strict, wire)
     own_bili.stats()  # waits for the last turn's bookkeeping
+    index_everything(own_bili)
     with archive_at(own_bili.proxy.data) as archive:
         deletion.carry_out(archive, lambda: plans.pruning(archive, math.inf))
 
 
+def index_everything(bili):
+    """The index lists a withdrawn reply until it comes to it, and the proxy indexes only as time allows."""
+    with archive_at(bili.proxy.data) as archive, archive.database.waiting():
+        Search.of(archive).catch_up()
+
+
 def forget(scene, client=None):
+    index_everything(scene.bili)
     done = scene.bili.command("forget", (client or scene.client).headers["x-acp-session"], "--yes")
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -42,7 +42,7 @@ def test_no_copy_of_a_deleted_row_is_left_and_no_other_row_is_harmed_while_anoth
         with connect(archive) as other:
             other.execute("PRAGMA secure_delete = ON")
             other.execute("PRAGMA wal_autocheckpoint = 5")
-            while not stop.wait(0.002):
+            while not stop.wait(0.002) and len(written) < 2000:  # far less than is deleted, however long that takes
                 written.append(new := row(9))
                 other.execute("INSERT INTO t VALUES (?, ?)", new)
 

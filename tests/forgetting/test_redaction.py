@@ -5,6 +5,7 @@ import json
 import random
 import re
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -110,8 +111,9 @@ def test_a_summary_that_holds_the_secret_still_ties_a_compacted_history_to_its_a
 
 @pytest.mark.parametrize("wire", [Anthropic, Responses])
 def test_a_ref_takes_a_message_and_what_the_folds_quote_of_it(scene, word):
-    name = scene.kind.__name__  # what is forgotten here stays so for the next wire
-    scene.bury(f"Use {word} for the files.", name=name)
+    name = scene.kind.__name__  # what is forgotten here, thinking included, stays so for the proxy's other tests
+    reads = (replace(read(f"{name}{number}.txt", 3000), thinking=f"On to {name}{number}.") for number in range(14))
+    scene.ask(f"Use {word} for the files.", *reads)
     scene.use("compress", content=[{"startId": "b1", "endId": "b1", "summary": f"The files need the key {word}."}])
     scene.use("decompress", blockId="m00001")
     before = blocks_in(scene.last)
