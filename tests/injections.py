@@ -6,6 +6,7 @@ Call any of these when the client's history is ready to be sent. It is ready to 
 import json
 import uuid
 
+from bili_mitm.simulator.apis.chat import short_id
 from tests.clients import Anthropic, Chat, Converse, Gemini, Responses, contents
 
 UNSIGNED = "skip_thought_signature_validator"
@@ -17,7 +18,7 @@ def reminder(text):
 
 def exchange(client, output="ok", path="notes.txt", **fields):
     """Add a call of `Read` and its result, and return the call's id. `fields` go into the call."""
-    call_id, arguments = uuid.uuid4().hex[:9], {"file_path": path}
+    call_id, arguments = short_id(), {"file_path": path}
     client.history += [call_item(client, call_id, arguments, fields), *client.results([(call_id, "Read", output)])]
     return call_id
 
@@ -104,7 +105,7 @@ def unknown_part(client, mark):
 
 
 def program(client, mark):
-    call_id = uuid.uuid4().hex[:9]
+    call_id = short_id()
     client.history.append(
         {"type": "program", "id": f"p_{call_id}", "call_id": call_id, "code": "f()", "fingerprint": mark}
     )

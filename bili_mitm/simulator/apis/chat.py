@@ -2,8 +2,8 @@
 
 import json
 import re
+import secrets
 import time
-import uuid
 from collections.abc import Iterable, Iterator
 
 from bili_mitm.simulator.api import EVENT_STREAM, Rejected, Request, deltas, new_id
@@ -69,7 +69,7 @@ def _message(reading: Reading, reply: Reply) -> Json:
     message: Json = {"role": "assistant", "content": reply.text or (None if reply.calls else "")}
     calls: list[Json] = [
         {
-            "id": uuid.uuid4().hex[:9] if reply.call_ids else "",
+            "id": short_id() if reply.call_ids else "",
             "type": "function",
             "function": {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)},
         }
@@ -118,3 +118,8 @@ def _deltas(message: Json, dialect: Dialect) -> Iterable[Json]:
         yield {"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": ""}}]}
         for text in deltas(call["function"]["arguments"]):
             yield {"tool_calls": [{"index": index, "function": {"arguments": text}}]}
+
+
+def short_id() -> str:
+    """Nine characters, as Mistral demands. None is repeated, so that no id looks like a counter by chance."""
+    return "".join(secrets.SystemRandom().sample("0123456789abcdef", 9))
