@@ -26,7 +26,7 @@ SAMPLE_SECONDS = 0.25
 SAMPLE = """SELECT
     (SELECT count(*) FROM pg_locks
      WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32 | objid::bigint) = ANY(%s)),
-    (SELECT numbackends - 1 FROM pg_stat_database WHERE datname = current_database())"""
+    (SELECT count(*) FROM pg_stat_activity WHERE application_name = 'bili')"""
 
 
 def family(process):

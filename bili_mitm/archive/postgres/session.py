@@ -54,6 +54,8 @@ class Use(NamedTuple):
             # These read a whole index. A request's statements join a few rows, and keep their plans as tables grow.
             "enable_hashjoin": off_if_urgent,
             "enable_mergejoin": off_if_urgent,
+            # Or the server plans a prepared statement anew for each of its first five uses, and some for ever.
+            "plan_cache_mode": "force_generic_plan" if self.urgent else "DEFAULT",
         }
         return "; ".join(f"SET {name} = {value}" for name, value in values.items())
 
