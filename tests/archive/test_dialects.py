@@ -120,6 +120,17 @@ def test_tenants_that_share_connections_see_only_their_own_rows(database_url):
         assert list(threads.map(work, names)) == [30] * len(names)
 
 
+def test_threads_that_start_together_share_one_pool(database_url):
+    ready = threading.Barrier(8)
+
+    def opened(_):
+        ready.wait()
+        return Archive(Schema(database_url), urgent=True).database.pool
+
+    with ThreadPoolExecutor(8) as threads:
+        assert len(set(threads.map(opened, range(8)))) == 1
+
+
 def test_tenants_that_take_turns_keep_their_plans(database_url):
     tenants = [Archive(Schema(database_url, f"token-{number}"), urgent=True) for number in range(12)]
     for _ in range(10):

@@ -8,7 +8,6 @@ import re
 import threading
 import time
 from contextlib import suppress
-from functools import cache
 from math import inf
 from zlib import crc32
 
@@ -173,6 +172,9 @@ class Pool:
             self._changed.notify_all()
 
 
-@cache
+_pools: dict[str, Pool] = {}
+
+
 def pool_for(url: str) -> Pool:
-    return Pool(url)
+    """Threads that start together must get the same one, which `functools.cache` does not promise."""
+    return _pools.get(url) or _pools.setdefault(url, Pool(url))
