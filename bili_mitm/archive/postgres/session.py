@@ -89,8 +89,9 @@ class Session:
         self.use = use
 
     def rows(self, statement: str, values: Any = None) -> list[Any]:
-        """The server discards a plan that is used under another schema, so a comment gives each schema its own."""
+        """Run a statement, and return its rows."""
         assert self.use
+        # The server discards a plan that is used under another schema, so the comment gives each schema its own.
         cursor = self.cursor.execute(f"/* {self.use.schema} */ {statement}", values, binary=values is not None)
         while cursor.nextset():  # of several statements, the last one answers
             pass
