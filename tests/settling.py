@@ -1,4 +1,4 @@
-"""Runs the proxy as `python -m bili_mitm.proxy` does, with one more route, by which a test waits for it to be idle.
+"""Runs the proxy as `python -m bili_mitm.proxy` does, with more routes, by which a test waits for it to be idle.
 
 bili stores a reply, and asks for a digest, after the client has its answer. Unless a test waits for both, the load of
 the machine decides at which step a fold comes, and whether the archive holds the last reply yet.
@@ -25,8 +25,13 @@ def application(admin):
             await service.catch_up(SECONDS)
         return web.Response()
 
+    async def catch_up(_):
+        await admin._services.settle()
+        return web.Response()
+
     app = usual_application(admin)
     app.router.add_post("/settle", settle)
+    app.router.add_post("/catch-up", catch_up)
     return app
 
 

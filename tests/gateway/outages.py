@@ -32,7 +32,9 @@ class Gateway(Bili):
         return (self.proxy.data / "bili.log").read_text()
 
     def await_recovery(self):
+        """What a crash has lost is written again without an outage being logged."""
         eventually(lambda: self.log.count(OUTAGE) == self.log.count(RECOVERY))
+        self.proxy.admin.post("/catch-up").raise_for_status()
 
 
 def archived(url, client, tenant=""):
