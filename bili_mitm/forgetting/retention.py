@@ -40,13 +40,16 @@ class InUse(msgspec.Struct, frozen=True):
     attached: list[int] = []  # branches that were given to a launch as its memory
 
 
-async def enforce(retention: Retention, in_use: Callable[[], InUse]) -> None:
-    """Runs until it is cancelled. A proxy that sets no limit must still tell the others what is in use."""
+async def enforce(retention: Retention, in_use: Callable[[], InUse], *, is_personal: bool = False) -> None:
+    """Runs until it is cancelled. A proxy that sets no limit must still tell the others what is in use.
+
+    One that `is_personal` was started for the user's own agents, so its limits are not meant for a team's database.
+    """
     async with asyncio.TaskGroup() as tasks:
         if url := database_url():
             tasks.create_task(_keep_holding(Schema(url), in_use))
         if retention.max_age_days is not None or retention.max_bytes is not None:
-            tasks.create_task(_keep_pruning(retention, paths.data_dir(), in_use))
+            tasks.create_task(_keep_pruning(retention, paths.data_dir(), in_use, is_personal))
 
 
 async def _keep_holding(location: Schema, in_use: Callable[[], InUse]) -> None:
@@ -62,11 +65,11 @@ def hold(location: Schema, in_use: InUse) -> None:
         maintenance.hold(archive.database, in_use.conversations, in_use.attached, IN_USE_SECONDS)
 
 
-async def _keep_pruning(retention: Retention, data_dir: Path, in_use: Callable[[], InUse]) -> None:
+async def _keep_pruning(retention: Retention, data_dir: Path, in_use: Callable[[], InUse], is_personal: bool) -> None:
     await asyncio.sleep(FIRST_SECONDS)
     while True:
         try:
-            await _in_child(msgspec.json.encode((retention, in_use())), data_dir)
+            await _in_child(msgspec.json.encode((retention, in_use(), is_personal)), data_dir)
         except OSError as error:
             log.warning("retention: cannot start pruning (%s)", error)
         await asyncio.sleep(EVERY_SECONDS)
@@ -88,9 +91,9 @@ async def _in_child(order: bytes, data_dir: Path) -> None:
         await child.wait()
 
 
-def prune_all(data_dir: Path, retention: Retention, in_use: InUse) -> Iterator[str]:
+def prune_all(data_dir: Path, retention: Retention, in_use: InUse, *, is_personal: bool = False) -> Iterator[str]:
     """One pass over every tenant's archive. One that cannot be pruned does not stop the others."""
-    for tenant, location in _due(data_dir, retention).items():
+    for tenant, location in _due(data_dir, retention, is_personal=is_personal).items():
         whose = f"token {tenant}: " if tenant else ""
         try:
             with deletion.opened(location) as archive, archive.database.waiting():
@@ -101,10 +104,12 @@ def prune_all(data_dir: Path, retention: Retention, in_use: InUse) -> Iterator[s
             yield f"{whose}{error}"
 
 
-def _due(data_dir: Path, retention: Retention) -> Mapping[str, Location]:
-    """Every archive; or none, if another proxy has lately begun to prune to the same limits."""
+def _due(data_dir: Path, retention: Retention, *, is_personal: bool) -> Mapping[str, Location]:
+    """The archives to prune. There are none if another proxy has lately begun to prune to the same limits."""
     if not (url := database_url()):
         return tenants.in_folder(data_dir)
+    if is_personal:
+        return {USER: Schema(url)}
     with Archive(Schema(url)) as archive:
         job = maintenance.Job(archive.database, f"pruning to {retention.max_age_days} {retention.max_bytes}")
         return tenants.in_database(url) if job.claim(EVERY_SECONDS - 60) else {}
@@ -158,9 +163,9 @@ def _oldest(sizes: dict[str, int], candidates: set[str], share: float) -> list[s
 
 
 def main() -> None:
-    retention, in_use = msgspec.json.decode(sys.argv[1], type=tuple[Retention, InUse])
+    retention, in_use, is_personal = msgspec.json.decode(sys.argv[1], type=tuple[Retention, InUse, bool])
     try:
-        for line in prune_all(Path(sys.argv[2]), retention, in_use):
+        for line in prune_all(Path(sys.argv[2]), retention, in_use, is_personal=is_personal):
             print(line)
     except BiliError as error:
         sys.exit(str(error))

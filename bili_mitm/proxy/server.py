@@ -33,16 +33,16 @@ logger = logging.getLogger(__name__)
 def run(config: Config, *, background: bool = False, handover: Handover | None = None) -> None:
     """Serve until SIGTERM or SIGINT, or in the background until idle."""
     tune()
-    is_for_agents = background or handover is not None
-    if is_for_agents:  # it reads the same config file as `bili start`, and must not fail with that one's certificate
+    is_personal = background or handover is not None
+    if is_personal:  # it reads the same config file as `bili start`, and must not fail with that one's certificate
         plain = structs.replace(config.gateway, workers=1, cert_file=None, key_file=None, ca_dir=None)
         config = structs.replace(config, gateway=plain)
     launches = handover.launches.values() if handover else ()
     hosts = opened_hosts([*config.mitm.domains, *(host for launch in launches for host in launch.cloud_hosts)])
     logs.start(logs.file(), to_stderr=not background)
-    key_pair, metrics_token = checked.key_pair(config.gateway), "" if is_for_agents else checked.metrics_token()
+    key_pair, metrics_token = checked.key_pair(config.gateway), "" if is_personal else checked.metrics_token()
     Network.from_environment(os.environ)  # a mistake in it is told here, and not by each worker
-    has_tokens = False if is_for_agents else checked.has_tokens(config.gateway)
+    has_tokens = False if is_personal else checked.has_tokens(config.gateway)
     if handover:
         listener = socket.socket(fileno=handover.listener)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # launchd does not set it
@@ -54,7 +54,7 @@ def run(config: Config, *, background: bool = False, handover: Handover | None =
         authority = ca.shared_authority(checked.path(shared), hosts) if shared else ca.authority(hosts)
         own, is_trusting = (
             OwnAddress(*listener.getsockname()[:2]),
-            is_for_agents or checked.trusts_loopback(config.gateway),
+            is_personal or checked.trusts_loopback(config.gateway),
         )
         setup = Setup(config, own, hosts, authority, key_pair, metrics_token, is_trusting)
         announce = partial(_announce, setup, background=background, has_tokens=has_tokens is not False)
@@ -64,7 +64,8 @@ def run(config: Config, *, background: bool = False, handover: Handover | None =
 async def _serve(
     listener: socket.socket, setup: Setup, handover: Handover | None, announce: Callable[[], None], *, background: bool
 ) -> None:
-    signals, workers = Signals(drains=not (background or handover)), setup.config.gateway.workers
+    is_personal = background or handover is not None
+    signals, workers = Signals(drains=not is_personal), setup.config.gateway.workers
     async with AsyncExitStack() as stack:
         proxy: Pool | Instance
         launched: Callable[[], list[Caller]] = list
@@ -95,7 +96,7 @@ async def _serve(
         stack.callback(records.withdraw)
         if handover:
             handover.complete(record)
-        pruning = retention.enforce(setup.config.retention, lambda: _in_use(launched()))
+        pruning = retention.enforce(setup.config.retention, lambda: _in_use(launched()), is_personal=is_personal)
         stack.callback(asyncio.create_task(pruning).cancel)
         announce()
         await signals.serve_until_stopped(proxy, setup, lambda: bool(launched()))

@@ -61,17 +61,25 @@ def test_size_takes_the_least_recently_used_and_no_more_than_it_must(archive):
     assert listed(archive) == {active}
 
 
-def test_the_proxy_prunes_in_the_background_and_logs_it(archive, tmp_path):
-    class Retaining(Bili):
-        def start(self, port):
-            self.config.write_text(json.dumps({"retention": {"maxAgeDays": 30}}))
-            return super().start(port)
+class Retaining(Bili):
+    """A proxy that keeps conversations for 30 days."""
 
-    old, recent = converse(archive, 31), converse(archive, 29)
-    with Retaining(tmp_path) as bili:
-        log, deadline = bili.proxy.data / "bili.log", time.monotonic() + 60
-        while f"deleted conversation {old}" not in log.read_text():
+    def start(self, port):
+        self.config.write_text(json.dumps({"retention": {"maxAgeDays": 30}}))
+        return super().start(port)
+
+    def await_deletion(self, conversation):
+        """Returns the log."""
+        log, deadline = self.proxy.data / "bili.log", time.monotonic() + 60
+        while f"deleted conversation {conversation}" not in log.read_text():
             assert time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
+        return log.read_text()
 
-    assert listed(archive) == {recent} and "private" not in log.read_text()
+
+def test_the_proxy_prunes_in_the_background_and_logs_it(archive, tmp_path):
+    old, recent = converse(archive, 31), converse(archive, 29)
+    with Retaining(tmp_path) as bili:
+        log = bili.await_deletion(old)
+
+    assert listed(archive) == {recent} and "private" not in log

@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 
+import psutil
 import pytest
 
 from bili_mitm.archive import Archive, maintenance
@@ -17,7 +18,8 @@ from bili_mitm.location import Schema
 from bili_mitm.search.finder import Search
 from tests import postgres
 from tests.forgetting.remains import SECRET, readable
-from tests.forgetting.test_retention import converse, listed
+from tests.forgetting.test_retention import Retaining, converse, listed
+from tests.proxy.transport.running import eventually
 
 
 @pytest.fixture
@@ -108,3 +110,15 @@ def test_one_proxy_prunes_every_tenant_and_spares_what_another_has_open(archive,
     later = converse(anns, 9)
     assert list(prune_all(tmp_path, limits, InUse())) == []
     assert later in json.dumps(list(prune_all(tmp_path, Retention(max_age_days=8), InUse())))
+
+
+@pytest.mark.slow
+def test_a_personal_proxy_leaves_the_teams_archives_alone(archive, tmp_path):
+    anns = Archive(Schema(archive.location.url, "ann"))
+    own, hers = converse(archive, 31), converse(anns, 31)
+
+    with Retaining(tmp_path, {"BILI_DATABASE_URL": archive.location.url}) as bili:
+        bili.await_deletion(own)
+        eventually(lambda: not psutil.Process(bili.proxy.process.pid).children())
+
+    assert listed(anns) == {hers}
