@@ -72,10 +72,11 @@ class OwnAddress:
         except ValueError:
             return False
 
-    def is_foreign(self, headers: Mapping[str, str], *, any_name: bool) -> bool:
+    def is_foreign(self, headers: Mapping[str, str], *, any_name: bool, is_link: bool) -> bool:
         """Whether a web page sent this. A rebound DNS name shows in Host, and an `<img>` in Sec-Fetch-Site alone.
 
-        A client that has a token, which no page but bili's own has, may know the proxy by any name.
+        A client that has a token, which no page but bili's own has, may know the proxy by any name. Any site may
+        have a link to bili's page, which it can neither read nor frame.
         """
         host, origin = headers.get("host"), headers.get("origin")
         names = filter(None, (host, headers.get("x-forwarded-host")))  # a load balancer may rewrite Host
@@ -86,7 +87,7 @@ class OwnAddress:
         return (
             (host is not None and not any_name and not self.is_in(f"http://{host}"))
             or (origin is not None and not is_same_origin and not self.is_in(origin))
-            or headers.get("sec-fetch-site") in ("cross-site", "same-site")
+            or (headers.get("sec-fetch-site") in ("cross-site", "same-site") and not is_link)
         )
 
 

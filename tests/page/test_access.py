@@ -67,6 +67,14 @@ def test_another_page_is_refused_even_with_the_key(client, key, header):
     assert client.get("/__bili/").status_code == 403
 
 
+def test_a_link_from_another_site_opens_the_page_and_nothing_else(client):
+    client.headers.update({"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "navigate", "Sec-Fetch-Dest": "document"})
+    assert client.get("/__bili/").status_code == 200
+    assert client.get("/__bili/health").status_code == 403
+    assert client.get("/__bili/", headers={"Sec-Fetch-Dest": "iframe"}).status_code == 403
+    assert client.get("/__bili/", headers={"Host": "page.test"}).status_code == 403
+
+
 @pytest.mark.parametrize(
     "header", ["Sec-Fetch-Dest: document", "Sec-Fetch-Dest: script", "Upgrade-Insecure-Requests: 1"]
 )

@@ -132,7 +132,8 @@ class Gate:
         return label in self._launch_ids
 
     def _keep_pages_out(self, request: http.Request, *, any_name: bool, is_admin: bool) -> None:
-        if self._own.is_foreign(request.headers, any_name=any_name):
+        is_link = request.path == "/__bili/" and request.headers.get("sec-fetch-dest") == "document"
+        if self._own.is_foreign(request.headers, any_name=any_name, is_link=is_link):
             raise Refusal(HTTPStatus.FORBIDDEN, "web pages may not use this proxy; call it as 127.0.0.1 or localhost")
         if is_admin or not is_for_display(request.headers):
             return
