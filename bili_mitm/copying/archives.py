@@ -93,8 +93,7 @@ class Copy:
         whole, replaced = earlier.detail.split()
         if fingerprint(self.sent, TABLES) == whole:
             return Outcome.PRESENT
-        ids = {row[0] for row in self.source.rows_of(schema.conversations)}
-        if not ids.issuperset(run(select(schema.conversations.c.id)).scalars()):
+        if not self._continues_earlier_source():
             raise has_others
         held = defaultdict[Table, Tally](Tally)
         for table in REPLACED:
@@ -102,6 +101,13 @@ class Copy:
         if fingerprint(held, REPLACED) != replaced:
             raise ArchiveError(f"both the source and {name} have been used since the last copy. {BY_CAPSULE}")
         return Outcome.UPDATED
+
+    def _continues_earlier_source(self) -> bool:
+        """Whether the source is the archive that was copied, and no older backup of it. It may have been pruned."""
+        branches = schema.branches
+        held = {(row.id, row.conversation) for row in self.database.run(select(branches.c.id, branches.c.conversation))}
+        shares_one = any((branch, conversation) in held for branch, conversation, *_ in self.source.rows_of(branches))
+        return not held or (shares_one and max(held)[0] <= self.source.last_id(branches))
 
     def carry_out(self) -> int:
         """Call it in a transaction. Returns how many originals cannot be read."""

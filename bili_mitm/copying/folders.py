@@ -9,9 +9,12 @@ from bili_mitm.access_tokens.table import TokenTable
 from bili_mitm.access_tokens.token import Token
 from bili_mitm.archive import Archive, tenants
 from bili_mitm.archive.maintenance import Job
+from bili_mitm.archive.sqlite.database import FILE
 from bili_mitm.copying.archives import JOB, Copied, copy_archive
-from bili_mitm.errors import BiliError
+from bili_mitm.errors import ArchiveError, ArchiveUnavailable, BiliError
 from bili_mitm.location import USER, Schema
+
+TOKEN_LEFT = "The token will not work yet. To let it start with an empty archive, move {} away and run this again."
 
 
 class Source(NamedTuple):
@@ -33,7 +36,12 @@ def copy_tenant(source: Source, url: str) -> Copied | None:
         known = next((each for each in table.all() if each.name == source.tenant), None)
         if token and known and token.digest != known.digest and not (token.revoked and _is_copy(target)):
             raise BiliError("another token has that name in the database, and must not see these conversations.")
-        copied = copy_archive(source.folder, target) if tenants.has_archive(source.folder) else None
+        try:
+            copied = copy_archive(source.folder, target) if tenants.has_archive(source.folder) else None
+        except ArchiveError as error:
+            if token and not (known or token.revoked or isinstance(error, ArchiveUnavailable)):
+                raise ArchiveError(f"{str(error).rstrip('.')}. {TOKEN_LEFT.format(source.folder / FILE)}") from error
+            raise
         if token and not known:
             with own.database.waiting():
                 table.adopt(token)

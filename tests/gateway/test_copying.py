@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from bili_mitm import access_tokens
+from bili_mitm.access_tokens.table import TokenTable
 from bili_mitm.archive import Archive, schema, tenants
 from bili_mitm.archive.postgres import bulk
 from bili_mitm.archive.sqlite.database import FILE
@@ -171,6 +172,34 @@ def test_a_target_with_other_conversations_is_refused(tmp_path, source, copy, ta
         copy()
 
     assert "already holds other conversations" in capsys.readouterr().err and contents(target) == before
+
+
+def test_a_source_that_was_pruned_is_copied_again_and_an_older_backup_is_not(tmp_path, source, copy, target):
+    kept, gone = converse(source, 1), converse(source, 1)
+    (tmp_path / "backup").mkdir()
+    source.database.rows("VACUUM INTO ?", (str(tmp_path / "backup" / FILE),))
+    newer = converse(source, 1)
+    copy()
+    deletion.carry_out(source, lambda: plans.forgetting(source, [gone]))
+
+    assert "in place of the earlier copy" in copy()
+    with pytest.raises(BiliError):
+        copy(tmp_path / "backup")
+
+    assert listed(target) == {kept, newer}
+
+
+def test_a_token_whose_archive_is_damaged_can_start_afresh(folder, copy, target, capsys):
+    text, file = access_tokens.add("ann"), folder / "tokens/ann" / FILE
+    file.write_text("This is no database. " * 100)
+    with pytest.raises(BiliError):
+        copy()
+    assert f"move {file} away" in capsys.readouterr().err
+    file.unlink()
+
+    copy()
+
+    assert [token.admits(text) for token in TokenTable(target.database).all()] == [True]
 
 
 def test_tokens_come_as_they_are_and_never_open_anothers_archive(folder, copy, database_url, monkeypatch, capsys):
