@@ -9,6 +9,8 @@ import pytest
 
 from bili_mitm import access_tokens
 from bili_mitm.archive import Archive, schema
+from bili_mitm.archive.postgres.pool import pool_for
+from bili_mitm.archive.postgres.session import Server
 from bili_mitm.errors import ArchiveUnavailable, ConfigError
 from bili_mitm.location import Schema
 from tests import postgres
@@ -133,6 +135,28 @@ def test_a_password_that_would_pass_for_an_address_is_refused_unquoted(password)
         Archive(Schema(f"postgresql://bili:{password}@127.0.0.1/bili"))
 
     assert "cret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("rest", "said"), [("db..invalid/bili", "no valid name"), ("127.0.0.1/bili?schema=public", "own parameters")]
+)
+def test_a_slip_in_the_url_is_named(rest, said):
+    with pytest.raises(ConfigError, match=said):
+        Archive(Schema(f"postgresql://bili:secret@{rest}"))
+
+
+def test_the_database_is_found_again_after_a_try_that_had_no_descriptor(database_url, monkeypatch):
+    def connect(server):
+        if failures:
+            raise failures.pop()
+        return usual(server)
+
+    failures, usual, pool = [OSError("Too many open files")], Server.connect, pool_for(database_url)
+    monkeypatch.setattr(Server, "connect", connect)
+
+    pool.lose(failures[0], pool.generation, asked=0)
+
+    eventually(lambda: not (failures or pool.failure))
 
 
 def test_no_request_waits_for_an_archive_to_be_migrated(database_url, monkeypatch):

@@ -163,7 +163,7 @@ class Pool:
 
     def _probe(self) -> None:
         while True:
-            with suppress(psycopg.Error, ConfigError):
+            with suppress(Exception):  # such as having no descriptor left: nothing else would end the outage
                 self._server.connect().close()
                 break
             time.sleep(PROBE_SECONDS if time.monotonic() < self._hopeful_until else LATER_PROBE_SECONDS)

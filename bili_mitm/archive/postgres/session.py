@@ -29,7 +29,10 @@ SETUP = """
 SET jit = off; SET enable_seqscan = off; SET client_min_messages = error;
 SET default_transaction_isolation = 'read committed'
 """
-BAD_URL = "BILI_DATABASE_URL is not a PostgreSQL URL. In a password, write %40 for @, %2F for / and %25 for %."
+BAD_URL = (
+    "BILI_DATABASE_URL is not a PostgreSQL URL. In a password, write %40 for @, %2F for / and %25 for %. "
+    "After a ?, only PostgreSQL's own parameters, such as sslmode, may follow."
+)
 
 
 class Use(NamedTuple):
@@ -138,7 +141,10 @@ class Server:
         return Session(self._engine.connect(), slot, generation)
 
     def connect(self) -> TimedConnection:
-        driver = TimedConnection.connect(autocommit=True, context=ADAPTERS, prepare_threshold=2, **self._options)
+        try:
+            driver = TimedConnection.connect(autocommit=True, context=ADAPTERS, prepare_threshold=2, **self._options)
+        except UnicodeError:  # Python's answer to a name with an empty or overlong part
+            raise ConfigError(f"the host in BILI_DATABASE_URL is no valid name: {self.name}") from None
         driver.prepared_max = KEPT_PLANS
         # Behind a pooler, the next statement could run in a session that is set to another tenant's schema.
         if driver.execute(f"SELECT pg_backend_pid(); {SETUP}").fetchone() != (driver.info.backend_pid,):
