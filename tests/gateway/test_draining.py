@@ -2,6 +2,7 @@
 
 import signal
 import socket
+from subprocess import TimeoutExpired
 from threading import Event
 
 import httpx
@@ -9,8 +10,10 @@ import pytest
 
 from bili_mitm.accounting import stats
 from bili_mitm.config import Config
+from bili_mitm.proxy.turns.outages import LAST_TRY_SECONDS
 from bili_mitm.simulator import Reply
 from tests.clients import WIRES
+from tests.gateway.outages import archived
 from tests.gateway.service import Service, SlowProvider, stream_through
 from tests.postgres import archive_at
 from tests.proxy.transport.running import Proxy, eventually, read_head
@@ -104,3 +107,22 @@ def test_a_proxy_is_ready_from_its_databases_first_answer_on_and_a_wrong_passwor
         service.process.terminate()
         assert service.process.wait(PATIENCE) == 0
     assert postgres_server.password not in service.output
+
+
+@pytest.mark.slow
+def test_what_an_outage_has_kept_back_is_stored_before_the_proxy_ends(tmp_path, strict, postgres_server):
+    url = postgres_server.new_database()
+    with Service(tmp_path, env={"BILI_DATABASE_URL": url}, noticeSeconds=0) as service:
+        eventually(lambda: service.get("/__bili/ready").status_code == 200)
+        scene = Scene(service, strict, WIRES[0])
+        postgres_server.stop()
+        scene.ask("Begin.", Reply("Last words."))
+
+        service.process.terminate()
+        with pytest.raises(TimeoutExpired):
+            service.process.wait(2 * LAST_TRY_SECONDS)
+        postgres_server.start()
+
+        assert service.process.wait(PATIENCE) == 0
+    text, *counts = archived(url, scene.client)
+    assert text.endswith("Last words.") and counts == [1, 1]

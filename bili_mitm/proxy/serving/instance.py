@@ -151,9 +151,10 @@ class Instance:
         await asyncio.gather(*self._opening, return_exceptions=True)
         while self.traffic.close_idle():
             await asyncio.sleep(POLL_SECONDS)
-        settling = asyncio.create_task(self.services.settle())
+        services = self.services
+        settling = asyncio.create_task(services.settle())
         try:
-            while not settling.done() and (self.services.is_available or self.services.busy):
+            while not settling.done() and (services.is_available or services.busy or services.backlog):
                 await asyncio.wait([settling], timeout=POLL_SECONDS)
         finally:
             settling.cancel()  # in an outage it would wait for the database, though nothing is owed
