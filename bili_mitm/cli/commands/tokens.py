@@ -31,6 +31,7 @@ def add(name: Name) -> None:
     print(
         "As a base URL:  http://HOST:PORT/bili/~TOKEN/https://api.anthropic.com, or in the header x-bili-token\n"
         "As a proxy:     HTTPS_PROXY=http://bili:TOKEN@HOST:PORT\n"
+        "With TLS:       https:// in place of http://, in both\n"
         f"Its archive:    {_archive_of(name)}. With BILI_TENANT={name}, commands work on it.",
         *([FIRST] if is_first else []),
         sep="\n",
