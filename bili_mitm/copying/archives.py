@@ -103,11 +103,11 @@ class Copy:
         return Outcome.UPDATED
 
     def _continues_earlier_source(self) -> bool:
-        """Whether the source is the archive that was copied, and no older backup of it. It may have been pruned."""
+        """Whether the source is the archive that was copied, perhaps pruned, and no older backup or diverged clone."""
         branches = schema.branches
-        held = {(row.id, row.conversation) for row in self.database.run(select(branches.c.id, branches.c.conversation))}
-        shares_one = any((branch, conversation) in held for branch, conversation, *_ in self.source.rows_of(branches))
-        return not held or (shares_one and max(held)[0] <= self.source.last_id(branches))
+        held = {row.id: row.conversation for row in self.database.run(select(branches.c.id, branches.c.conversation))}
+        agree = {held[branch] == owner for branch, owner, *_ in self.source.rows_of(branches) if branch in held}
+        return not held or (agree == {True} and max(held) <= self.source.last_id(branches))
 
     def carry_out(self) -> int:
         """Call it in a transaction. Returns how many originals cannot be read."""

@@ -174,7 +174,7 @@ def test_a_target_with_other_conversations_is_refused(tmp_path, source, copy, ta
     assert "already holds other conversations" in capsys.readouterr().err and contents(target) == before
 
 
-def test_a_source_that_was_pruned_is_copied_again_and_an_older_backup_is_not(tmp_path, source, copy, target):
+def test_a_source_that_was_pruned_is_copied_again_and_a_backup_or_a_clone_is_not(tmp_path, source, copy, target):
     kept, gone = converse(source, 1), converse(source, 1)
     (tmp_path / "backup").mkdir()
     source.database.rows("VACUUM INTO ?", (str(tmp_path / "backup" / FILE),))
@@ -183,6 +183,10 @@ def test_a_source_that_was_pruned_is_copied_again_and_an_older_backup_is_not(tmp
     deletion.carry_out(source, lambda: plans.forgetting(source, [gone]))
 
     assert "in place of the earlier copy" in copy()
+    with pytest.raises(BiliError):
+        copy(tmp_path / "backup")
+    with Archive(tmp_path / "backup") as clone:
+        converse(clone, 1), converse(clone, 1)
     with pytest.raises(BiliError):
         copy(tmp_path / "backup")
 
