@@ -134,7 +134,7 @@ def test_tools_fail_politely_in_an_outage_and_folding_goes_on_after_it(site, sce
         answer = site.bili.proxy.admin.post("/tool", json={"name": "acp_status", "meta": {"callId": "1"}}).json()
     site.bili.await_recovery()
 
-    assert UNREACHABLE in str(answer)
+    assert UNREACHABLE in str(answer) and answer["unknown"]
     assert_views_only_grow(scene.prompts)
     scene.bury(files=11)
     assert FOLDED in scene.last.text

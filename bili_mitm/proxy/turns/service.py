@@ -185,7 +185,7 @@ class Service:
         try:
             with self._recovery.despite_outage():
                 return await self._worker.run(across_restart, answer)
-            return mcp.result(UNREACHABLE, error=True)
+            return mcp.result(UNREACHABLE, error=True) | {"unknown": True}  # it may be for another archive's proxy
         except ToolError as error:
             return mcp.result(str(error), error=True)
         except Exception as error:
