@@ -21,6 +21,7 @@ from bili_mitm.daemon.launch import AwsSetup, Launch, Network
 from bili_mitm.daemon.lease import Lease
 from bili_mitm.daemon.records import HOST, ProxyError
 from bili_mitm.errors import BiliError
+from bili_mitm.location import chosen_tenant
 from launchers import AGENTS, Agent, Command, Program, Route, environment
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -63,6 +64,8 @@ def _prepare(agent: Agent, attached: tuple[int, ...], *, passthrough: bool) -> P
     if entry := exclusions.match(settings.exclude, [str(agent.project)]):
         agent.warnings.append(f"the config excludes {entry}, so {agent.title} runs without bili")
         return None
+    if chosen_tenant():
+        agent.warnings.append("BILI_TENANT is for commands only: this conversation goes into your own archive")
     if settings.passthrough and attached:
         agent.warnings.append(
             "with passthrough nothing is added to a request, so the model cannot reach what you attach"

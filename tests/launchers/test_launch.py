@@ -167,6 +167,10 @@ def test_in_an_excluded_project_the_agent_runs_untouched(machine, tmp_path, word
     assert f"the config excludes {excluded}" in run.finish()
 
 
+def test_a_launch_says_that_it_does_not_use_the_chosen_tenants_archive(machine):
+    assert "goes into your own archive" in machine.launch("claude", env={"BILI_TENANT": "ann"}).finish()
+
+
 @pytest.mark.parametrize("is_first", [True, False])
 def test_on_a_full_disk_the_agent_runs_without_bili(machine, tmp_path, is_first):
     def no_room():
