@@ -72,7 +72,18 @@ def is_usable(number: int) -> bool:
 
 
 def ensure(number: int, hosts: Sequence[str]) -> Record:
-    """The proxy on this port, started if there is none. One from before an upgrade is replaced if no agent uses it."""
+    """The proxy on this port. One that another agent has started must not take this one into another archive."""
+    record = _found_or_started(number, hosts)
+    if record.background and record.database != records.database_id():
+        raise ProxyError(
+            f"the proxy on port {number} serves an agent with another BILI_DATABASE_URL. "
+            "End that agent, or give all of them one archive with `bili service install`"
+        )
+    return record
+
+
+def _found_or_started(number: int, hosts: Sequence[str]) -> Record:
+    """One from before an upgrade is replaced if no agent uses it."""
     record = proxy_on(number) or _activated(number)
     if record and not _is_outdated(record, hosts):
         return record

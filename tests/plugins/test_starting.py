@@ -1,6 +1,7 @@
 """The plugin's script and the real proxy. A bare parent process stands in for the agent."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import msgspec
 import pytest
 
 from bili_mitm.daemon import shared_port
+from bili_mitm.daemon.launch import Launch, Network
 from tests.daemon.machine import eventually
 
 AGENT = [sys.executable, "-I", "-S", "-c", "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]))"]
@@ -55,6 +57,19 @@ def test_after_an_upgrade_the_next_start_replaces_the_proxy(machine, script):
 
     [new] = machine.proxies()
     assert new.port == old.port and new.pid != old.pid
+
+
+def test_the_prompt_is_held_back_while_the_proxy_serves_an_agent_with_another_database(machine, script):
+    script("start").communicate()
+    [proxy] = machine.proxies()
+    proxy.call("PUT", "/__bili/launches/0123", msgspec.json.encode(Launch("codex", "", os.getpid(), Network())))
+    machine.env["BILI_DATABASE_URL"] = "postgresql://bili@127.0.0.1:9/team"
+
+    with script("prompt") as hook:
+        _, said = hook.communicate("{}")
+
+    assert hook.returncode == 2 and "another BILI_DATABASE_URL" in said
+    assert machine.proxies() == [proxy]
 
 
 @pytest.mark.parametrize("stale", [{"HTTPS_PROXY": "http://127.0.0.1:9"}, {"SSL_CERT_FILE": ""}])
