@@ -26,10 +26,12 @@ def made_up(host, *more, **options):
     asked.add(host)
     if host == "twofold.test":
         return real("127.0.0.2", *more, **options) + real("127.0.0.1", *more, **options)
+    if host == "dual.test":
+        return real("::1", *more, **options) + real("127.0.0.1", *more, **options)
     return real("127.0.0.2" if turned else "127.0.0.1", *more, **options)
 socket.getaddrinfo = made_up
 """
-DIRECT = ("a", "turning", "twofold", "nowhere", "failing", "opened", "unread")
+DIRECT = ("a", "turning", "twofold", "dual", "nowhere", "failing", "opened", "unread")
 BODY = '{"model": "m", "max_tokens": 1, "messages": [{"role": "user", "content": "Hello."}]}'
 UPGRADE = "\r\nConnection: Upgrade\r\nUpgrade: websocket"
 WAYS = {
@@ -53,7 +55,7 @@ def site(tmp_path_factory):
         closing(Origin(company.context("opened.test"))) as secure,
         closing(CompanyProxy(allowed)) as way_out,
     ):
-        names = [f"{name}.test:{secure.port}" for name in ("opened", "unread")]
+        names = [f"{name}.test:{secure.port}" for name in ("opened", "unread")] + [f"dual.test:{allowed.port}"]
         proxy = Proxy(
             folder,
             prelude=RESOLVER,
@@ -109,6 +111,10 @@ def test_a_request_that_cannot_be_checked_goes_nowhere(site):
 def test_a_name_with_no_address_is_a_502(site):
     status, body = ask(site, "base URL", "nowhere.test")
     assert (status, "no such name" in body) == (502, True)
+
+
+def test_a_server_on_ipv4_alone_is_reached_under_a_name_like_localhost(site):
+    assert ask(site, "base URL", f"dual.test:{site.allowed.port}")[0] == 200
 
 
 @pytest.mark.parametrize("name", ["turning.test", "twofold.test"])

@@ -90,6 +90,8 @@ class Destinations(AbstractResolver):
         answers = [host]
         if is_name(host):
             answers = [str(found[4][0]) for found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+            # A tunnel tries only the first, and most servers on `localhost` listen on IPv4 alone.
+            answers.sort(key=lambda answer: answer == "::1")
         return [a for a in answers if self._allowed.allows(host, port, a) and not self._is_this_proxy(a, port)]
 
     def _is_this_proxy(self, answer: str, port: int) -> bool:
