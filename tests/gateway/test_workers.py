@@ -100,6 +100,29 @@ def test_a_limit_holds_across_workers_and_a_dead_one_is_replaced_with_its_slots_
 
 
 @slow
+def test_a_worker_that_is_replaced_in_an_outage_gets_no_connection_until_it_knows_the_tokens(tmp_path, postgres_server):
+    def is_spread():
+        with ExitStack() as stack:
+            clients = [stack.enter_context(service.direct()) for _ in range(4)]
+            replies = [client.get("/__bili/health", headers=as_ann).raise_for_status() for client in clients]
+            return len({worker_of(reply, service) for reply in replies}) == 2
+
+    env = {"BILI_DATABASE_URL": postgres_server.new_database()}
+    as_ann = {"x-bili-token": command(tmp_path, "token", "add", "ann", **env).stdout.strip()}
+    with Service(tmp_path, "--workers", 2, env=env) as service:
+        eventually(is_spread)
+        postgres_server.stop()
+
+        workers_of(service)[0].kill()
+
+        eventually(lambda: "was ended by signal 9" in (service.data / "bili.log").read_text())
+        eventually(lambda: service.metrics()["bili_workers"] == 2)
+        assert not is_spread()
+        postgres_server.start()
+        eventually(is_spread)
+
+
+@slow
 def test_a_worker_that_is_signalled_finishes_its_reply_before_it_is_replaced(service):
     with SlowProvider() as provider, stream_through(service, provider) as reply:
         (worker := worker_of(reply, service)).terminate()
@@ -147,7 +170,7 @@ def test_a_launcher_joins_only_one_process_on_its_own_database(tmp_path, monkeyp
 def test_workers_that_keep_dying_are_replaced_ever_more_slowly(tmp_path):
     """Each says that it is ready, and then fails."""
     worker = (
-        "import os, pickle, sys; m = pickle.dumps(('ready', 0, ()));"
+        "import os, pickle, sys; m = pickle.dumps(('ready', 0, (True,)));"
         "os.write(int(sys.argv[1]), len(m).to_bytes(4) + m); import time; time.sleep(0.5); sys.exit('no luck')"
     )
     prelude = f"import sys; from bili_mitm.proxy.serving import pool; pool.COMMAND = sys.executable, '-c', {worker!r}\n"

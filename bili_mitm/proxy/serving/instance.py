@@ -70,7 +70,7 @@ class Instance:
             limits=parent,
             total_of=total_of,
         ) as (gate, bili):
-            self.services, self._started = bili.services, time.monotonic()
+            self.gate, self.services, self._started = gate, bili.services, time.monotonic()
             certificate = Certificate(setup.key_pair) if setup.key_pair else None
             for_port = certificate.context if certificate else None
             self._routes = Routes(setup, gate, certificate, self, parent or self, background=background)

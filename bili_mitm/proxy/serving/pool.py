@@ -42,7 +42,7 @@ class Worker:
 
     def __init__(self, channel: Channel, connections: socket.socket) -> None:
         self.channel, self.connections = channel, connections
-        self.was_ready = False
+        self.was_ready = self.knows_tokens = False
         self.slots: Counter[str] = Counter()  # that it holds of each token's limit
         self.figures = Figures()  # as it last gave them, as are the totals
         self.totals: dict[str, Tally] = {}
@@ -149,6 +149,7 @@ class Pool:
             worker.channel.close()
         own: dict[str, Callable[..., object]]
         own = {"ready": self._admit, "retire": self._retire, "enter": self._enter, "leave": self._leave}
+        own["knows_tokens"] = self._note_tokens
         functions = {name: partial(function, worker) for name, function in own.items()}
         await worker.channel.serve({"figures": self.figures, "total": self.total, **functions})
         self._alive.remove(worker)
@@ -159,13 +160,16 @@ class Pool:
         for tenant, total in worker.totals.items():
             self._past_totals[tenant] = summed([total, self._past_totals.get(tenant, Tally())])
 
-    def _admit(self, worker: Worker) -> None:
+    def _admit(self, worker: Worker, knows_tokens: bool) -> None:
         if self._is_draining:
             worker.channel.tell("begin_draining")
-        worker.was_ready = True
+        worker.was_ready, worker.knows_tokens = True, knows_tokens
         self._in_turn.append(worker)
         if len(self._in_turn) == self._setup.config.gateway.workers and not self._started.done():
             self._started.set_result(None)
+
+    def _note_tokens(self, worker: Worker) -> None:
+        worker.knows_tokens = True
 
     def _pass_over(self, worker: Worker) -> None:
         with suppress(ValueError):
@@ -194,9 +198,11 @@ class Pool:
         self._port = Port(listener, self._hand_over)
 
     def _hand_over(self, client: socket.socket) -> bool:
+        """A worker that has started in an outage would refuse every token, so it waits while another can serve."""
+        any_knows = any(worker.knows_tokens for worker in self._in_turn)
         for _ in range(len(self._in_turn)):
             self._in_turn.rotate()
-            if self._in_turn[0].take(client):
+            if (worker := self._in_turn[0]).knows_tokens == any_knows and worker.take(client):
                 return True
         return False
 

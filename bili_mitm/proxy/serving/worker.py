@@ -60,6 +60,15 @@ class Intake:
         await self._instance.finish()
 
 
+async def _tell_when_ready(channel: Channel, instance: Instance) -> None:
+    knows_tokens = await instance.gate.knows_tokens()
+    channel.tell("ready", knows_tokens)
+    if not knows_tokens:
+        while not await instance.gate.knows_tokens():
+            await asyncio.sleep(POLL_SECONDS)
+        channel.tell("knows_tokens")
+
+
 async def _serve(calls: socket.socket, connections: socket.socket) -> None:
     channel = Channel(*await asyncio.open_connection(sock=calls))
     _, _, (setup,) = await channel.receive()
@@ -70,9 +79,10 @@ async def _serve(calls: socket.socket, connections: socket.socket) -> None:
         while instance.is_starting:
             await asyncio.sleep(POLL_SECONDS)
         intake = Intake(connections, instance)
-        channel.tell("ready")
+        telling = asyncio.create_task(_tell_when_ready(channel, instance))
         functions = instance.figures, instance.total, instance.begin_draining, intake.finish
         await channel.serve({function.__name__: function for function in functions})  # until the parent ends
+        telling.cancel()
 
 
 def main() -> None:
