@@ -19,7 +19,12 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(items):
-    """The benchmark's test mostly waits, for two minutes. Begun last, it would add those to the run."""
+    for item in items:
+        if item.get_closest_marker("slow_on_other_wires"):
+            wire = item.callspec.params.get("wire") or item.callspec.params["dialect"]
+            if wire.__name__ != "Anthropic":
+                item.add_marker(pytest.mark.slow)
+    # The benchmark's test mostly waits, for two minutes. Begun last, it would add those to the run.
     items.sort(key=lambda item: item.path.name != "test_benchmark.py")
 
 

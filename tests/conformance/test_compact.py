@@ -29,6 +29,7 @@ def order(scene, *arguments, answer=SUMMARY):
 
 
 @pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.slow_on_other_wires
 def test_the_next_request_is_folded_under_a_summary(scene):
     scene.ask("Begin.")
     scene.bury("Keep port 48113.", files=20)
@@ -46,6 +47,7 @@ def test_the_next_request_is_folded_under_a_summary(scene):
 
 
 @pytest.mark.parametrize("answer", [Failure(500), Reply(HANDOFF, cut=True), Reply(HANDOFF, truncated=True), Reply("")])
+@pytest.mark.slow_on_other_wires
 def test_a_summary_that_fails_or_is_cut_leaves_a_trail(scene, answer):
     launch = scene.launch()  # a shared proxy's own list of problems may be full
     scene.bury(files=7)
@@ -66,6 +68,7 @@ def thrifty_bili(tmp_path_factory):
         yield bili
 
 
+@pytest.mark.slow_on_other_wires
 def test_the_prompt_can_be_replaced_and_a_cheaper_model_named(thrifty_bili, strict, dialect):
     cheaper, scene = f"{dialect.model}-mini", Scene(thrifty_bili, strict, dialect)
     scene.bury(files=7)

@@ -37,6 +37,7 @@ def foldable(scene):
 
 
 @pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.slow_on_other_wires
 def test_a_nudge_names_a_range_that_folds_under_the_models_digest(scene):
     scene.simulator.model = obedient(scene.script)
 

@@ -28,6 +28,7 @@ def at_time(scene, seconds):
     scene.client.headers["x-bili-replay-time"] = str(seconds)
 
 
+@pytest.mark.slow_on_other_wires
 def test_a_long_loop_costs_less_than_going_direct_and_never_much_more(scene):
     def costs(simulator, client):
         simulator.model.add(*(read(f"file{number}.txt", 2200) for number in range(85)))
@@ -100,6 +101,7 @@ class TestAnthropicsCache:
         assert_views_only_grow(scene.prompts)
 
 
+@pytest.mark.slow_on_other_wires
 def test_with_an_api_key_each_fold_has_a_digest_that_was_read_from_the_cache(scene):
     scene.simulator.summariser = lambda _: Reply(
         f"The herons have been counted, in digest {len(scene.simulator.summaries)}."

@@ -14,6 +14,7 @@ TASK = "Serve on port 48113, keep the old flag, and never touch vendor/."
 
 
 @pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.slow_on_other_wires
 def test_one_long_tool_loop_stays_within_the_budget(scene):
     scene.bury(TASK, files=40)
 
@@ -44,6 +45,7 @@ def test_a_request_with_no_tools_gets_none_until_something_is_folded(scene):
     assert fact("story0") in scene.use("search_context", chat, query="keeper of story0")
 
 
+@pytest.mark.slow_on_other_wires
 def test_the_users_words_survive_many_folds(scene):
     wishes = [f'Wish {number}: use port {5000 + number},\n  and <keep> this "as is".' for number in range(12)]
     for wish in wishes:
@@ -80,6 +82,7 @@ def test_the_newest_exchanges_arrive_whole(scene):
         assert all(contents(f"file{number - age}.txt", 3000) in prompt.text for age in (1, 2))
 
 
+@pytest.mark.slow_on_other_wires
 def test_answers_plans_and_the_latest_todo_list_are_never_folded(scene):
     client = scene.new_client(tools=("Read", "AskUserQuestion", "ExitPlanMode", "TodoWrite"))
     client.outputs = {"question": "The user chose: Postgres, never MySQL", "plan": "User has approved your plan."}

@@ -88,6 +88,7 @@ def test_a_retry_and_a_replaced_prompt_get_the_same_view(scene):
     assert items_of(replaced)[:-1] == items_of(first)[:-1]
 
 
+@pytest.mark.slow_on_other_wires
 def test_a_restart_keeps_the_view_and_the_archive(start_bili, strict, wire):
     scene, before = Scene(start_bili(), strict, wire), {}
     for name, session in {"named": True, "nameless": False}.items():

@@ -22,6 +22,7 @@ def distil(prompt):
 
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize("wire", [*SDKS, AzureChat, AzureResponses])
+@pytest.mark.slow_on_other_wires
 def test_a_conversation_folds_distils_searches_and_decompresses(scene):
     for round in range(3):
         scene.bury(files=11, name=f"more{round}-" if round else "file")
